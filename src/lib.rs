@@ -1,0 +1,1 @@
+//! A buffer manager that many processes share.
