@@ -1,0 +1,113 @@
+//! Reads text files as people save them, a line at a time, in bounded memory.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::Path;
+
+use anyhow::{Context, anyhow, ensure};
+use encoding_rs_io::{DecodeReaderBytes, DecodeReaderBytesBuilder};
+
+use super::human_bytes;
+
+const BUFFER_BYTES: usize = 64 << 10;
+
+/// Opens a file, or standard input for `-`.
+pub fn open_input(path: &Path) -> anyhow::Result<Box<dyn Read + Send>> {
+    if path == Path::new("-") {
+        return Ok(Box::new(io::stdin()));
+    }
+    let file = File::open(path).with_context(|| format!("cannot open {}", path.display()))?;
+    ensure!(
+        !file.metadata()?.is_dir(),
+        "{} is a directory; name a file, or - for standard input",
+        path.display()
+    );
+    Ok(Box::new(file))
+}
+
+/// One line, without its ending.
+#[derive(Clone, Copy, Debug)]
+pub struct Line<'a> {
+    /// Counted from 1.
+    pub number: u64,
+    pub bytes: &'a [u8],
+}
+
+impl<'a> Line<'a> {
+    /// The line as text, or an error that names it.
+    pub fn text(&self) -> anyhow::Result<&'a str> {
+        str::from_utf8(self.bytes)
+            .map_err(|_| anyhow!("line {} is not UTF-8; save the file as UTF-8", self.number))
+    }
+}
+
+/// Lines that end in LF, CRLF, CR or the end of the input. A byte-order mark is dropped, and
+/// UTF-16 that has one is converted to UTF-8. All other bytes pass through unchanged.
+pub struct Lines<R = Box<dyn Read + Send>> {
+    input: BufReader<DecodeReaderBytes<R, Vec<u8>>>,
+    line: Vec<u8>,
+    line_bytes_max: usize,
+    number: u64,
+    /// The last line ended in CR, so an LF that comes next belongs to it.
+    after_carriage_return: bool,
+}
+
+impl<R: Read> Lines<R> {
+    /// A line longer than `line_bytes_max` is an error, and the rest of it is never read.
+    pub fn new(input: R, line_bytes_max: usize) -> Self {
+        let decoded = DecodeReaderBytesBuilder::new()
+            .utf8_passthru(true)
+            .strip_bom(true)
+            .build(input);
+        Self {
+            input: BufReader::with_capacity(BUFFER_BYTES, decoded),
+            line: Vec::new(),
+            line_bytes_max,
+            number: 0,
+            after_carriage_return: false,
+        }
+    }
+
+    /// The number of the last line returned.
+    pub fn number(&self) -> u64 {
+        self.number
+    }
+
+    /// The next line, blank ones included, or `None` at the end.
+    pub fn next_line(&mut self) -> anyhow::Result<Option<Line<'_>>> {
+        let number = self.number + 1;
+        self.line.clear();
+        loop {
+            let buffered = match self.input.fill_buf() {
+                Ok([]) if self.line.is_empty() => return Ok(None),
+                Ok([]) => break,
+                Ok(buffered) => buffered,
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
+                Err(error) => return Err(error).context(format!("cannot read line {number}")),
+            };
+            if std::mem::take(&mut self.after_carriage_return) && buffered[0] == b'\n' {
+                self.input.consume(1);
+                continue;
+            }
+            let ending = memchr::memchr2(b'\n', b'\r', buffered);
+            let taken = ending.unwrap_or(buffered.len());
+            ensure!(
+                self.line.len() + taken <= self.line_bytes_max,
+                "line {number} is longer than {}; check that this is the right file",
+                human_bytes(self.line_bytes_max as u64)
+            );
+            self.line.extend_from_slice(&buffered[..taken]);
+            if ending.is_some() {
+                self.after_carriage_return = buffered[taken] == b'\r';
+                self.input.consume(taken + 1);
+                break;
+            }
+            self.input.consume(taken);
+        }
+        self.number = number;
+        Ok(Some(Line {
+            number,
+            bytes: &self.line,
+        }))
+    }
+}

@@ -1,0 +1,12 @@
+//! What the three programs share: how they end, their common arguments, and text in and out.
+#![allow(dead_code, unused_imports, reason = "each program uses a part")]
+
+mod arguments;
+mod exit;
+mod lines;
+mod output;
+
+pub use arguments::{Settings, duration, size};
+pub use exit::main;
+pub use lines::{Line, Lines, open_input};
+pub use output::{human_bytes, print, print_json, printable};
