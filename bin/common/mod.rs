@@ -9,4 +9,4 @@ mod output;
 pub use arguments::{Settings, duration, size};
 pub use exit::main;
 pub use lines::{Line, Lines, open_input};
-pub use output::{human_bytes, print, print_json, printable};
+pub use output::{escape_controls, human_bytes, print, print_json, printable};

@@ -30,7 +30,8 @@ pub fn printable(text: &str) -> String {
     escape_controls(text, |control| control.escape_default().collect())
 }
 
-fn escape_controls(text: &str, escape: impl Fn(char) -> String) -> String {
+/// Replaces each character that `printable` would, in a notation of the caller's.
+pub fn escape_controls(text: &str, escape: impl Fn(char) -> String) -> String {
     let mut escaped = String::with_capacity(text.len());
     for character in text.chars() {
         // Line and paragraph separators, and the overrides of writing direction.
