@@ -1,1 +1,84 @@
-//! Shared structures.
+//! Every structure that millpond's processes share, and the protocols on them. No I/O.
+//!
+//! This crate is an internal part of `millpond` and has no stable interface.
+//!
+//! # Rules
+//!
+//! Unsafe code here and in `millpond` cites these by number.
+//!
+//! 1. A frame's bytes change only under its owner, once no slot shares it ([`Frame`]).
+//! 2. A shared frame keeps its tag and its bytes until the share is given up.
+//! 3. A frame's tag is the truth and the page table a hint. A tag changes only under the frame's
+//!    owner, who also holds that tag's partition ([`PageTable`]).
+//! 4. Whatever is held alone names its holder, and nothing is counted, so all that a dead slot
+//!    held can be found and given back ([`Remains`]).
+//! 5. A slot's undo pages belong to the slot, and after its death to its reaper ([`Undo`]).
+//! 6. WAL bytes past the tail belong to the holder of the insert lock. Those between the flushed
+//!    point and the tail do not change ([`WalRing`]).
+//!
+//! Locks nest in this order: relation, catalog or frames, then one of partition, WAL insert and
+//! WAL flush. Zeroed memory is the valid empty state of every structure.
+
+/// Marks a step of a protocol at which tests kill the process. Ordinary builds leave nothing.
+#[cfg(feature = "crash-points")]
+#[macro_export]
+macro_rules! crash_point {
+    ($name:literal) => {
+        $crate::crash::reach($name)
+    };
+}
+
+/// Marks a step of a protocol at which tests kill the process. Ordinary builds leave nothing.
+#[cfg(not(feature = "crash-points"))]
+#[macro_export]
+macro_rules! crash_point {
+    ($name:literal) => {
+        ()
+    };
+}
+
+mod bell;
+mod checkpoint;
+mod counters;
+#[cfg(feature = "crash-points")]
+pub mod crash;
+mod frame;
+mod lock;
+mod mailbox;
+mod recording;
+mod relation;
+mod remains;
+mod run;
+#[cfg(not(loom_model))]
+mod segment;
+mod shares;
+mod slot;
+pub mod sync;
+mod table;
+mod tag;
+mod undo;
+mod wal;
+
+pub use bell::{Bell, Ticket};
+pub use checkpoint::{Checkpoints, Gauge};
+pub use counters::{Costs, Counter, Counters, Histogram, IoCounters, OwnCounter, Samples};
+pub use frame::{Frame, FrameId, FrameState, MAX_USAGE, Pending, Sweep};
+pub use lock::OwnerLock;
+pub use mailbox::{Mail, Mailbox, Message, Request, RequestQueue};
+pub use recording::{Recorded, Recording};
+pub use relation::{
+    Catalog, FORKS, ForkState, MAX_NAME_BYTES, Phase, RelationEntry, RelationTable,
+};
+pub use remains::Remains;
+pub use run::{Attention, Clock, RunState};
+#[cfg(not(loom_model))]
+pub use segment::{Geometry, Head, LAYOUT_VERSION, LAYOUT_VERSION_OFFSET, Mismatch, Segment};
+pub use shares::{SHARE_CELLS, Shares};
+pub use slot::{Intent, Slot, SlotId, Tenancy, Waiting};
+pub use table::{PageTable, Partition};
+pub use tag::{RelationKey, Tag};
+pub use undo::{PageMemory, UNDO_PAGES, Undo};
+pub use wal::{Epoch, Refusal, WalRing};
+
+/// The size of a page and of a frame, in bytes.
+pub const PAGE_SIZE: usize = 8192;

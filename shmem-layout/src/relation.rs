@@ -1,0 +1,367 @@
+//! The relation table: names, ids and sizes.
+//!
+//! ```text
+//!   Free -> Building -> Live -> Dropping -> Free
+//!              `--------------------^
+//! ```
+//!
+//! An entry lies near the hash of its name. Look-ups take no lock; they read the entry and then
+//! check that its key has not changed.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+
+use crate::sync::{AtomicU8, AtomicU32, AtomicU64, Row, Shared, row_length};
+use crate::{OwnerLock, RelationKey, SlotId, Tag};
+
+/// How many forks a relation has.
+pub const FORKS: usize = 4;
+/// The longest name of a relation, in bytes.
+pub const MAX_NAME_BYTES: usize = row_length(255, 1);
+
+/// Counts of pages share their word with the key, so a stale handle can neither read nor move them.
+const KEY_SHIFT: u32 = 64 - RelationKey::BITS;
+
+fn keyed(key: RelationKey, pages: u64) -> u64 {
+    u64::from(key.0) << KEY_SHIFT | pages
+}
+
+#[inline]
+fn unkeyed(key: RelationKey, word: u64) -> Option<u64> {
+    Some(word ^ keyed(key, 0)).filter(|pages| pages >> KEY_SHIFT == 0)
+}
+
+/// Where an entry is in its life.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    /// Unused.
+    Free,
+    /// It has an id and perhaps files, but cannot be found by name.
+    Building,
+    /// In use.
+    Live,
+    /// Its files are being removed.
+    Dropping,
+}
+
+/// What is shared about one fork.
+#[derive(Debug, Shared)]
+#[repr(C)]
+pub struct ForkState {
+    size: AtomicU64,
+    next: AtomicU64,
+    /// No frame holds a new page at or past this block.
+    reach: AtomicU64,
+    /// One more than the first block that may not be brought into the pool, or zero.
+    bar: AtomicU64,
+    /// Space has been reserved for appenders up to this block.
+    pub reserved: AtomicU64,
+    /// The end of the last record that truncated the fork.
+    pub cut_lsn: AtomicU64,
+    /// Bit `segment % 64` is set if that file has changed since a checkpoint last took the bits.
+    unsynced: AtomicU64,
+    /// The bits that a checkpoint has taken and not yet synced.
+    syncing: AtomicU64,
+    /// No file exists for this segment or a later one.
+    pub segments: AtomicU64,
+}
+
+impl ForkState {
+    /// The size in pages, if the relation is live.
+    #[inline]
+    pub fn size(&self, key: RelationKey) -> Option<u64> {
+        unkeyed(key, self.size.load(SeqCst))
+    }
+
+    /// Raises the size to at least `pages`.
+    #[inline]
+    pub fn grow(&self, key: RelationKey, pages: u64) {
+        let _ = self.size.fetch_update(SeqCst, SeqCst, |word| {
+            (unkeyed(key, word)? < pages).then(|| keyed(key, pages))
+        });
+    }
+
+    /// Sets the size. The caller holds the relation's lock, and has barred what lies past it.
+    pub fn set_size(&self, key: RelationKey, pages: u64) {
+        self.next.swap(keyed(key, pages), SeqCst);
+        self.reach.swap(pages, SeqCst);
+        self.reserved.swap(pages, SeqCst);
+        self.size.swap(keyed(key, pages), SeqCst);
+    }
+
+    /// A block past the end that is given to nobody else, if the relation is live.
+    pub fn draw_next(&self, key: RelationKey) -> Option<u64> {
+        let size = self.size(key)?;
+        let mut drawn = 0;
+        let drew = self.next.fetch_update(SeqCst, SeqCst, |word| {
+            drawn = unkeyed(key, word)?.max(size);
+            Some(keyed(key, drawn.min(u32::MAX.into()) + 1))
+        });
+        drew.ok().map(|_| drawn)
+    }
+
+    /// Whether `block` may be brought into the frame that the caller owns and has tagged.
+    /// If so, whoever bars the block later will find that frame.
+    pub fn admits(&self, block: u32) -> bool {
+        let end = u64::from(block) + 1;
+        loop {
+            if self.reach.load(SeqCst) < end {
+                self.reach.fetch_max(end, SeqCst);
+            }
+            if self.is_barred(block) {
+                return false;
+            }
+            // A whole truncation may have come between, and lowered the reach again.
+            if self.reach.load(SeqCst) >= end {
+                return true;
+            }
+        }
+    }
+
+    /// Whether a truncation or an extension keeps `block` out of the pool.
+    pub fn is_barred(&self, block: u32) -> bool {
+        self.bar
+            .load(SeqCst)
+            .checked_sub(1)
+            .is_some_and(|first| u64::from(block) >= first)
+    }
+
+    /// Keeps blocks from `first` on out of the pool, and returns the end of those that may be in
+    /// it already. The caller holds the relation's lock.
+    pub fn bar_from(&self, first: u64) -> u64 {
+        self.bar.swap(first + 1, SeqCst);
+        self.reach.load(SeqCst)
+    }
+
+    /// Lets every block in again.
+    pub fn lift_bar(&self) {
+        self.bar.swap(0, SeqCst);
+    }
+
+    /// Notes that a segment's file has changed. This comes before its pages are marked clean.
+    pub fn mark_unsynced(&self, segment: u32) {
+        let bit = 1 << (segment % 64);
+        if self.unsynced.load(SeqCst) & bit == 0 {
+            self.unsynced.fetch_or(bit, SeqCst);
+        }
+    }
+
+    /// The files that a checkpoint must sync, as bits. They stay owed until [`Self::end_sync`].
+    pub fn begin_sync(&self) -> u64 {
+        let changed = self.unsynced.load(SeqCst);
+        let owed = self.syncing.fetch_or(changed, SeqCst) | changed;
+        self.unsynced.fetch_and(!changed, SeqCst);
+        owed
+    }
+
+    /// Records that the files from [`Self::begin_sync`] are durable.
+    pub fn end_sync(&self) {
+        self.syncing.swap(0, SeqCst);
+    }
+}
+
+/// One relation.
+#[derive(Debug, Shared)]
+#[repr(C)]
+pub struct RelationEntry {
+    /// `key | phase (2)`.
+    status: AtomicU32,
+    /// Nonzero while the relation is being copied, and takes no changes.
+    pub frozen: AtomicU32,
+    id: AtomicU64,
+    /// Held to build, copy, extend, truncate or drop the relation.
+    pub lock: OwnerLock,
+    /// Its forks.
+    pub forks: Row<ForkState, FORKS>,
+    name_len: AtomicU8,
+    name: Row<AtomicU8, MAX_NAME_BYTES>,
+}
+
+impl RelationEntry {
+    /// The entry's key and phase.
+    #[inline]
+    pub fn status(&self) -> (RelationKey, Phase) {
+        let word = self.status.load(SeqCst);
+        let phase = [Phase::Free, Phase::Building, Phase::Live, Phase::Dropping][word as usize % 4];
+        (RelationKey(word / 4), phase)
+    }
+
+    fn set_status(&self, key: RelationKey, phase: Phase) {
+        self.status.swap(key.0 * 4 + phase as u32, SeqCst);
+    }
+
+    /// The id that outlasts the run, if `key` is being built or is live.
+    #[inline]
+    pub fn id(&self, key: RelationKey) -> Option<u64> {
+        let id = self.id.load(SeqCst);
+        let (current, phase) = self.status();
+        (current == key && matches!(phase, Phase::Building | Phase::Live)).then_some(id)
+    }
+
+    /// The id, in any phase. The caller holds the entry's lock.
+    pub fn locked_id(&self) -> u64 {
+        self.id.load(SeqCst)
+    }
+
+    fn name_bytes(&self) -> impl Iterator<Item = u8> + '_ {
+        let len = self.name_len.load(Acquire) as usize;
+        self.name[..len].iter().map(|byte| byte.load(Acquire))
+    }
+
+    /// The name, if `key` is being built or is live.
+    pub fn name(&self, key: RelationKey) -> Option<String> {
+        let name = self.name_bytes().collect();
+        self.id(key).and_then(|_| String::from_utf8(name).ok())
+    }
+
+    /// Makes a built relation live. The caller holds its lock and the catalog's.
+    pub fn publish(&self) {
+        self.set_status(self.status().0, Phase::Live);
+    }
+
+    /// Makes every handle stale. The caller holds the entry's lock.
+    pub fn condemn(&self) {
+        self.set_status(self.status().0, Phase::Dropping);
+        for fork in self.forks.iter() {
+            fork.size.swap(0, SeqCst);
+            fork.next.swap(0, SeqCst);
+        }
+    }
+
+    /// Offers the entry for reuse. The caller holds its lock, and has removed its files.
+    pub fn free(&self) {
+        self.set_status(self.status().0, Phase::Free);
+    }
+}
+
+/// What is shared about the table as a whole.
+#[derive(Debug, Shared)]
+#[repr(C, align(64))]
+pub struct Catalog {
+    /// Held to reserve an entry and to publish a name.
+    pub lock: OwnerLock,
+    /// The id of the next relation.
+    pub next_id: AtomicU64,
+    /// Counts drops, so that processes know when to close files.
+    pub drops: AtomicU64,
+    /// No fewer than the entries in use. It only grows until it is counted afresh (rule 4).
+    used_at_most: AtomicU32,
+    longest_probe: AtomicU32,
+}
+
+/// A view of the table.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs)]
+pub struct RelationTable<'a> {
+    pub catalog: &'a Catalog,
+    pub entries: &'a [RelationEntry],
+    /// The bits of a key that are its entry's index: one less than a power of two.
+    pub index_mask: u32,
+}
+
+impl<'a> RelationTable<'a> {
+    /// The index of the entry that `key` names or once named.
+    #[inline]
+    pub fn index_of(&self, key: RelationKey) -> usize {
+        (key.0 & self.index_mask) as usize
+    }
+
+    /// The entry that `key` names or once named.
+    #[inline]
+    pub fn entry(&self, key: RelationKey) -> &'a RelationEntry {
+        &self.entries[self.index_of(key)]
+    }
+
+    /// The state of the fork that `tag` is or was in.
+    #[inline]
+    pub fn fork(&self, tag: Tag) -> &'a ForkState {
+        &self.entry(tag.key()).forks[tag.fork()]
+    }
+
+    /// The size of the fork that `tag` is in, unless it has been dropped.
+    #[inline]
+    pub fn size(&self, tag: Tag) -> Option<u64> {
+        self.fork(tag).size(tag.key())
+    }
+
+    /// Makes the size of its fork include `tag`.
+    #[inline]
+    pub fn grow_to_include(&self, tag: Tag) {
+        self.fork(tag).grow(tag.key(), u64::from(tag.block()) + 1);
+    }
+
+    /// Every live relation.
+    pub fn live(&self) -> impl Iterator<Item = (RelationKey, &'a RelationEntry)> + use<'a> {
+        self.entries
+            .iter()
+            .filter_map(|entry| match entry.status() {
+                (key, Phase::Live) => Some((key, entry)),
+                _ => None,
+            })
+    }
+
+    fn probe(&self, hash: u64) -> impl Iterator<Item = usize> + use<> {
+        let len = self.entries.len();
+        (0..len).map(move |step| ((hash % len as u64) as usize + step) % len)
+    }
+
+    /// The live relation called `name`, whose hash is `hash`.
+    pub fn find(&self, name: &str, hash: u64) -> Option<RelationKey> {
+        let probes = self.catalog.longest_probe.load(SeqCst) as usize;
+        self.probe(hash).take(probes).find_map(|index| {
+            let entry = &self.entries[index];
+            let (key, phase) = entry.status();
+            let found = phase == Phase::Live && entry.name_bytes().eq(name.bytes());
+            (found && entry.status() == (key, phase)).then_some(key)
+        })
+    }
+
+    /// Starts building an empty relation, and leaves its entry locked by `me`. Gives nothing if
+    /// `limit` entries are in use. The caller holds the catalog's lock.
+    pub fn reserve(
+        &self,
+        me: SlotId,
+        name: &str,
+        hash: u64,
+        id: u64,
+        limit: usize,
+    ) -> Option<RelationKey> {
+        let mut used = self.catalog.used_at_most.load(Relaxed) as usize;
+        if used >= limit {
+            used = self
+                .entries
+                .iter()
+                .filter(|entry| entry.status().1 != Phase::Free)
+                .count();
+        }
+        if used >= limit {
+            return None;
+        }
+        self.catalog.used_at_most.store(used as u32 + 1, Relaxed);
+
+        let (steps, key) = self.probe(hash).enumerate().find_map(|(steps, index)| {
+            let entry = &self.entries[index];
+            let (last, phase) = entry.status();
+            let key = (last.0 | self.index_mask) + 1 + index as u32;
+            // An entry that has used up its keys retires.
+            let usable = phase == Phase::Free && key >> RelationKey::BITS == 0;
+            (usable && entry.lock.try_lock(me)).then_some((steps, RelationKey(key)))
+        })?;
+        self.catalog
+            .longest_probe
+            .fetch_max(steps as u32 + 1, SeqCst);
+
+        let entry = self.entry(key);
+        entry.id.swap(id, SeqCst);
+        entry.name_len.store(name.len() as u8, Release);
+        for (cell, byte) in entry.name.iter().zip(name.bytes()) {
+            cell.store(byte, Release);
+        }
+        for fork in entry.forks.iter() {
+            fork.set_size(key, 0);
+            fork.cut_lsn.store(0, Release);
+            fork.segments.store(0, Release);
+        }
+        entry.set_status(key, Phase::Building);
+        Some(key)
+    }
+}

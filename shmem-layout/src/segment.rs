@@ -1,0 +1,433 @@
+//! Where everything lies in the segment. It holds offsets and indices, never pointers.
+//!
+//! ```text
+//!  head | slots | shares | partitions | buckets | frame headers | relations | WAL ring | pages | undo pages
+//! ```
+
+use std::any::Any;
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use crate::sync::{AtomicU32, AtomicU64, Shared};
+use crate::{
+    Catalog, Checkpoints, Clock, Costs, Counters, Frame, FrameId, Mailbox, PAGE_SIZE, PageMemory,
+    PageTable, Partition, Recording, RelationEntry, RelationTable, Remains, RunState, Shares, Slot,
+    SlotId, UNDO_PAGES, WalRing,
+};
+
+/// Changes with any change to a shared structure or to a protocol on one.
+pub const LAYOUT_VERSION: u32 = 1;
+/// Where the layout version is, in every version.
+pub const LAYOUT_VERSION_OFFSET: usize = std::mem::offset_of!(Head, version);
+
+const MAGIC: u64 = u64::from_le_bytes(*b"millpond");
+const PARTITIONS: usize = 256;
+const HUGE_PAGE: usize = 2 << 20;
+
+/// The sizes from which the layout follows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Geometry {
+    /// Frames in the pool.
+    pub frames: usize,
+    /// Slots, the roles' included.
+    pub slots: usize,
+    /// The most relations at once.
+    pub relations: usize,
+    /// Bytes in the WAL's ring: a power of two.
+    pub wal_ring: usize,
+}
+
+struct Offsets {
+    slots: usize,
+    shares: usize,
+    partitions: usize,
+    buckets: usize,
+    frames: usize,
+    entries: usize,
+    wal_ring: usize,
+    pages: usize,
+    end: usize,
+}
+
+impl Geometry {
+    fn buckets(&self) -> usize {
+        (2 * self.frames).next_power_of_two().max(PARTITIONS)
+    }
+
+    /// Slack keeps probes short.
+    fn entries(&self) -> usize {
+        self.relations + self.relations / 4 + 1
+    }
+
+    fn pages(&self) -> usize {
+        self.frames + self.slots * UNDO_PAGES
+    }
+
+    fn offsets(&self) -> Offsets {
+        let mut end = size_of::<Head>();
+        let mut place = |bytes: usize| {
+            let start = end.next_multiple_of(PAGE_SIZE);
+            end = start + bytes;
+            start
+        };
+        Offsets {
+            slots: place(self.slots * size_of::<Slot>()),
+            shares: place(self.slots * size_of::<Shares>()),
+            partitions: place(PARTITIONS * size_of::<Partition>()),
+            buckets: place(self.buckets() * size_of::<AtomicU32>()),
+            frames: place(self.frames * size_of::<Frame>()),
+            entries: place(self.entries() * size_of::<RelationEntry>()),
+            wal_ring: place(self.wal_ring),
+            pages: place(self.pages() * PAGE_SIZE),
+            end: place(0).next_multiple_of(HUGE_PAGE),
+        }
+    }
+
+    /// The size of the segment.
+    pub fn bytes(&self) -> usize {
+        self.offsets().end
+    }
+}
+
+/// The start of the segment: everything of fixed size.
+#[derive(Debug, Shared)]
+#[repr(C)]
+#[allow(missing_docs)]
+pub struct Head {
+    magic: AtomicU64,
+    version: AtomicU32,
+    geometry: [AtomicU64; 4],
+    pub run: RunState,
+    /// The settings in force, by index.
+    pub settings: [AtomicU64; Head::SETTINGS],
+    /// The settings as they were asked for when the run began, before any was fitted.
+    pub settings_asked: [AtomicU64; Head::SETTINGS],
+    /// Nonzero for a setting that the starter gave itself, and that a reload leaves alone.
+    pub settings_pinned: [AtomicU32; Head::SETTINGS],
+    pub clock: Clock,
+    pub wal: WalRing,
+    pub catalog: Catalog,
+    pub checkpoints: Checkpoints,
+    /// By the role's slot.
+    pub mailboxes: [Mailbox; 5],
+    /// When somebody last had the dead looked for, on the monotonic clock.
+    pub last_rescue_ns: AtomicU64,
+    /// By kind of writer.
+    pub costs: [Costs; 6],
+    pub counters: Counters,
+    pub recording: Recording,
+}
+
+impl Head {
+    /// Room for settings.
+    pub const SETTINGS: usize = 80;
+}
+
+/// Why memory cannot be attached as a segment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mismatch {
+    /// It is not a segment, or not yet.
+    Unformatted,
+    /// It has this other layout version.
+    Version(u32),
+}
+
+/// One process's view of a mapped segment.
+#[derive(Clone)]
+pub struct Segment {
+    // These live as long as `_mapping`, and are only ever lent out for the life of `self`.
+    head: &'static Head,
+    slots: &'static [Slot],
+    shares: &'static [Shares],
+    table: PageTable<'static>,
+    relations: RelationTable<'static>,
+    wal_ring: NonNull<u8>,
+    pages: NonNull<u8>,
+    geometry: Geometry,
+    _mapping: Arc<dyn Any + Send + Sync>,
+}
+
+// SAFETY: the pointers lead to memory that is made for sharing, and are followed only by unsafe
+// methods whose callers keep the rules.
+unsafe impl Send for Segment {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Segment {}
+
+impl std::fmt::Debug for Segment {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Segment").field(&self.geometry).finish()
+    }
+}
+
+impl Segment {
+    /// Lays a segment out in fresh memory.
+    ///
+    /// # Safety
+    /// `base` is page-aligned and leads to `geometry.bytes()` of zeros, which stay mapped while
+    /// `mapping` lives and are used only as a segment.
+    pub unsafe fn format(
+        base: NonNull<u8>,
+        geometry: Geometry,
+        mapping: Arc<dyn Any + Send + Sync>,
+    ) -> Segment {
+        // SAFETY: the caller's promise.
+        let segment = unsafe { Self::view(base, geometry, mapping) };
+        let Geometry {
+            frames,
+            slots,
+            relations,
+            wal_ring,
+        } = geometry;
+        for (cell, size) in segment
+            .head
+            .geometry
+            .iter()
+            .zip([frames, slots, relations, wal_ring])
+        {
+            cell.store(size as u64, Relaxed);
+        }
+        segment.head.version.store(LAYOUT_VERSION, Relaxed);
+        segment.head.magic.store(MAGIC, Release);
+        segment
+    }
+
+    /// Checks a segment that another process made, and writes nothing to it.
+    ///
+    /// # Safety
+    /// `base` is page-aligned and leads to `len` bytes, at least a page, which stay mapped while
+    /// `mapping` lives and are used only as a segment.
+    pub unsafe fn attach(
+        base: NonNull<u8>,
+        len: usize,
+        mapping: Arc<dyn Any + Send + Sync>,
+    ) -> Result<Segment, Mismatch> {
+        // SAFETY: these words are in the first page, and any bits are valid for them.
+        let (magic, version, sizes) = unsafe {
+            let head = base.cast::<Head>().as_ptr();
+            (&(*head).magic, &(*head).version, &(*head).geometry)
+        };
+        if magic.load(Acquire) != MAGIC {
+            return Err(Mismatch::Unformatted);
+        }
+        if version.load(Relaxed) != LAYOUT_VERSION {
+            return Err(Mismatch::Version(version.load(Relaxed)));
+        }
+        let [frames, slots, relations, wal_ring] = sizes
+            .each_ref()
+            .map(|size| size.load(Relaxed) as u32 as usize);
+        let geometry = Geometry {
+            frames,
+            slots,
+            relations,
+            wal_ring,
+        };
+        if geometry.bytes() != len {
+            return Err(Mismatch::Unformatted);
+        }
+        // SAFETY: the caller's promise, and the length was just checked.
+        Ok(unsafe { Self::view(base, geometry, mapping) })
+    }
+
+    unsafe fn view(
+        base: NonNull<u8>,
+        geometry: Geometry,
+        mapping: Arc<dyn Any + Send + Sync>,
+    ) -> Segment {
+        unsafe fn row<T: Shared>(base: NonNull<u8>, offset: usize, len: usize) -> &'static [T] {
+            // SAFETY: `offsets` gave this row its own aligned room, and `T` is all atomics.
+            unsafe { std::slice::from_raw_parts(base.add(offset).cast().as_ptr(), len) }
+        }
+        let at = geometry.offsets();
+        // SAFETY: all of it lies within `geometry.bytes()`.
+        unsafe {
+            let head = &row::<Head>(base, 0, 1)[0];
+            Segment {
+                head,
+                slots: row(base, at.slots, geometry.slots),
+                shares: row(base, at.shares, geometry.slots),
+                table: PageTable {
+                    frames: row(base, at.frames, geometry.frames),
+                    buckets: row(base, at.buckets, geometry.buckets()),
+                    partitions: row(base, at.partitions, PARTITIONS),
+                },
+                relations: RelationTable {
+                    catalog: &head.catalog,
+                    entries: row(base, at.entries, geometry.entries()),
+                    index_mask: geometry.entries().next_power_of_two() as u32 - 1,
+                },
+                wal_ring: base.add(at.wal_ring),
+                pages: base.add(at.pages),
+                geometry,
+                _mapping: mapping,
+            }
+        }
+    }
+
+    /// The sizes.
+    #[inline]
+    pub fn geometry(&self) -> &Geometry {
+        &self.geometry
+    }
+
+    /// Everything of fixed size.
+    #[inline]
+    pub fn head(&self) -> &Head {
+        self.head
+    }
+
+    /// One slot.
+    #[inline]
+    pub fn slot(&self, id: SlotId) -> &Slot {
+        &self.slots[id.index()]
+    }
+
+    /// Every slot that has ever been taken.
+    pub fn used_slots(&self) -> impl Iterator<Item = (SlotId, &Slot)> {
+        let used = self.head.run.slots_used.load(Acquire) as usize;
+        self.slots[..used]
+            .iter()
+            .enumerate()
+            .map(|(index, slot)| (SlotId::new(index), slot))
+    }
+
+    /// Moves into slot `id`, if it is vacant. The caller holds its byte.
+    #[must_use]
+    pub fn try_take_slot(&self, id: SlotId) -> bool {
+        self.head
+            .run
+            .slots_used
+            .fetch_max(id.index() as u32 + 1, Release);
+        self.slot(id)
+            .undo
+            .set_home(self.geometry.frames + id.index() * UNDO_PAGES);
+        self.slot(id).try_take()
+    }
+
+    /// Every slot's shares.
+    #[inline]
+    pub fn shares(&self) -> &[Shares] {
+        self.shares
+    }
+
+    /// The page table and the frames' headers.
+    #[inline]
+    pub fn table(&self) -> &PageTable<'_> {
+        &self.table
+    }
+
+    /// One frame's header.
+    #[inline]
+    pub fn frame(&self, id: FrameId) -> &Frame {
+        &self.table.frames[id.index()]
+    }
+
+    /// Every frame's header.
+    pub fn frames(&self) -> impl Iterator<Item = (FrameId, &Frame)> {
+        self.table
+            .frames
+            .iter()
+            .enumerate()
+            .map(|(index, frame)| (FrameId::new(index), frame))
+    }
+
+    /// The relation table.
+    #[inline]
+    pub fn relations(&self) -> &RelationTable<'_> {
+        &self.relations
+    }
+
+    /// What the slot `dead` may have left in the pool and the WAL.
+    pub fn remains(&self, dead: SlotId) -> Remains<'_> {
+        let (slot, shares) = (self.slot(dead), &self.shares[dead.index()]);
+        Remains {
+            dead,
+            slot,
+            shares,
+            table: self.table,
+            wal: &self.head.wal,
+        }
+    }
+
+    /// A frame's bytes. Rules 1 and 2 say when they may be used.
+    #[inline]
+    pub fn page(&self, id: FrameId) -> NonNull<[u8; PAGE_SIZE]> {
+        assert!(id.index() < self.table.frames.len());
+        self.bytes_at(id.index(), 0, PAGE_SIZE).cast()
+    }
+
+    #[inline]
+    fn bytes_at(&self, page: usize, offset: usize, len: usize) -> NonNull<u8> {
+        assert!(page < self.geometry.pages() && offset + len <= PAGE_SIZE);
+        // SAFETY: just checked to be within the pages.
+        unsafe { self.pages.add(page * PAGE_SIZE + offset) }
+    }
+
+    /// Copies `bytes` into the WAL's ring, at the LSN `position`.
+    ///
+    /// # Safety
+    /// The caller holds the insert lock, and those bytes are free (rule 6).
+    #[inline]
+    pub unsafe fn write_wal(&self, position: u64, bytes: &[u8]) {
+        let size = self.geometry.wal_ring;
+        let offset = position as usize & (size - 1);
+        assert!(bytes.len() <= size);
+        let (first, wrapped) = bytes.split_at(bytes.len().min(size - offset));
+        // SAFETY: both parts lie within the ring, and are the caller's.
+        unsafe {
+            self.wal_ring
+                .add(offset)
+                .as_ptr()
+                .copy_from_nonoverlapping(first.as_ptr(), first.len());
+            if !wrapped.is_empty() {
+                self.wal_ring
+                    .as_ptr()
+                    .copy_from_nonoverlapping(wrapped.as_ptr(), wrapped.len());
+            }
+        }
+    }
+
+    /// The WAL's bytes at these LSNs, in two parts where the ring wraps.
+    ///
+    /// # Safety
+    /// The caller holds the flush lock while it uses them, and they are committed and still in
+    /// the ring (rule 6).
+    pub unsafe fn wal_bytes(&self, positions: std::ops::Range<u64>) -> [&[u8]; 2] {
+        let size = self.geometry.wal_ring;
+        let (offset, len) = (
+            positions.start as usize & (size - 1),
+            (positions.end - positions.start) as usize,
+        );
+        assert!(len <= size);
+        let first = len.min(size - offset);
+        // SAFETY: both parts lie within the ring, and do not change.
+        unsafe {
+            [
+                std::slice::from_raw_parts(self.wal_ring.add(offset).as_ptr(), first),
+                std::slice::from_raw_parts(self.wal_ring.as_ptr(), len - first),
+            ]
+        }
+    }
+}
+
+impl PageMemory for Segment {
+    #[inline]
+    unsafe fn read(&self, page: usize, offset: usize, into: &mut [u8]) {
+        let from = self.bytes_at(page, offset, into.len());
+        // SAFETY: in bounds, and the caller promises that the bytes are still.
+        unsafe {
+            from.as_ptr()
+                .copy_to_nonoverlapping(into.as_mut_ptr(), into.len())
+        };
+    }
+
+    #[inline]
+    unsafe fn write(&self, page: usize, offset: usize, bytes: &[u8]) {
+        let to = self.bytes_at(page, offset, bytes.len());
+        // SAFETY: in bounds, and the caller promises that the bytes are its own.
+        unsafe {
+            to.as_ptr()
+                .copy_from_nonoverlapping(bytes.as_ptr(), bytes.len())
+        };
+    }
+}

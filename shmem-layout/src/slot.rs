@@ -1,0 +1,238 @@
+//! A slot: what one backend or role tells the others, and its own reaper, about itself.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+
+use crate::sync::{AtomicU32, AtomicU64, Row, Shared};
+use crate::{FrameId, OwnCounter, RequestQueue, Tag, Undo};
+
+/// A slot's number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct SlotId(u32);
+
+impl SlotId {
+    pub(crate) const BITS: u32 = 12;
+
+    /// The slot at `index`.
+    #[inline]
+    pub const fn new(index: usize) -> SlotId {
+        assert!(index + 1 < 1 << Self::BITS);
+        SlotId(index as u32)
+    }
+
+    /// The slot's index.
+    #[inline]
+    pub const fn index(self) -> usize {
+        self.0 as usize
+    }
+
+    /// The form stored in lock words, where zero means nobody.
+    #[inline]
+    pub(crate) fn code(self) -> u32 {
+        self.0 + 1
+    }
+
+    #[inline]
+    pub(crate) fn from_code(code: u32) -> Option<SlotId> {
+        code.checked_sub(1).map(SlotId)
+    }
+}
+
+/// Whether a slot can be taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tenancy {
+    /// Clean: nothing in the segment names it.
+    Vacant,
+    /// Its tenant is alive if its byte of the lock file is held.
+    Taken,
+    /// Its tenant left work that it could not finish, for the reaper.
+    Abandoned,
+}
+
+/// What a slot means to do to the relations whose locks it holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Intent {
+    Publish,
+    Drop,
+    Extend { fork: usize, pages: u64 },
+    Truncate { fork: usize, pages: u64 },
+}
+
+/// What a slot is waiting for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Waiting {
+    /// The owner of a frame, for as long as it has this tag.
+    Page(FrameId, Tag),
+    /// The readers of a frame that the waiter owns.
+    Readers(FrameId),
+    /// The write of a frame.
+    Write(FrameId),
+    /// The partition with this index.
+    Partition(usize),
+    /// The lock of the relation entry with this index.
+    Relation(usize),
+    /// A slot that has logged a record and not yet applied it.
+    Record(SlotId),
+    /// The WAL's insert lock.
+    WalInsert,
+    /// A flush of the WAL.
+    WalFlush,
+    /// The catalog's lock.
+    Catalog,
+    /// A checkpoint.
+    Checkpoint,
+    /// Any frame that can be evicted.
+    FreeFrame,
+}
+
+/// One slot.
+#[derive(Debug, Shared)]
+#[repr(C, align(128))]
+pub struct Slot {
+    tenancy: AtomicU32,
+    /// For display only.
+    pub pid: AtomicU32,
+    /// How many changes to files are under way.
+    pub writing: AtomicU32,
+    /// Nonzero while a change is open, and may own frames.
+    pub changing: AtomicU32,
+    /// The end of a record that is logged, or about to be, and not yet applied.
+    pub(crate) record_end: AtomicU64,
+    intent: AtomicU64,
+    /// The WAL is kept from here on. Zero if it need not be.
+    pub wal_hold: AtomicU64,
+    /// `serial (28) | kind (4) | target (32)`. The serial tells one wait from the next.
+    wait: AtomicU64,
+    wait_tag: AtomicU64,
+    /// Hits, by context. These counters outlive the slot's tenants.
+    pub hits: Row<OwnCounter, 4>,
+    /// Changes committed.
+    pub commits: OwnCounter,
+    /// Changes rolled back.
+    pub rollbacks: OwnCounter,
+    /// Records logged.
+    pub records: OwnCounter,
+    /// Whole pages logged.
+    pub images: OwnCounter,
+    /// The open change's before-images.
+    pub undo: Undo,
+    /// Pages for the prefetcher to read.
+    pub read_ahead: RequestQueue,
+    /// Pages for the bgwriter to write.
+    pub write_behind: RequestQueue,
+}
+
+impl Slot {
+    /// Whether the slot can be taken.
+    pub fn tenancy(&self) -> Tenancy {
+        [Tenancy::Vacant, Tenancy::Taken, Tenancy::Abandoned][self.tenancy.load(SeqCst) as usize]
+    }
+
+    /// Moves in, if the slot is vacant. The caller holds the slot's byte.
+    #[must_use]
+    pub fn try_take(&self) -> bool {
+        let (vacant, taken) = (Tenancy::Vacant as u32, Tenancy::Taken as u32);
+        self.tenancy
+            .compare_exchange(vacant, taken, SeqCst, SeqCst)
+            .is_ok()
+    }
+
+    /// Leaves the slot to the reaper.
+    pub fn abandon(&self) {
+        self.tenancy.swap(Tenancy::Abandoned as u32, SeqCst);
+    }
+
+    /// Marks the slot clean. The caller holds its byte, and nothing else names it any more.
+    pub fn vacate(&self) {
+        self.finish_record();
+        self.set_intent(None);
+        self.set_waiting(None);
+        self.wal_hold.swap(0, SeqCst);
+        for word in [&self.writing, &self.changing, &self.pid] {
+            word.store(0, Release);
+        }
+        self.tenancy.swap(Tenancy::Vacant as u32, SeqCst);
+    }
+
+    /// The end of the record that the slot has yet to apply.
+    pub fn unapplied_record(&self) -> Option<u64> {
+        Some(self.record_end.load(Acquire)).filter(|&end| end != 0)
+    }
+
+    /// Says that the slot's record is applied, so that no reaper applies it again.
+    #[inline]
+    pub fn finish_record(&self) {
+        self.record_end.store(0, Release);
+    }
+
+    /// Set before the first relation or catalog lock is taken, and cleared after the last.
+    pub fn set_intent(&self, intent: Option<Intent>) {
+        let sized = |kind: u64, fork: usize, pages: u64| kind | (fork as u64) << 4 | pages << 8;
+        let word = match intent {
+            None => 0,
+            Some(Intent::Publish) => 1,
+            Some(Intent::Drop) => 2,
+            Some(Intent::Extend { fork, pages }) => sized(3, fork, pages),
+            Some(Intent::Truncate { fork, pages }) => sized(4, fork, pages),
+        };
+        self.intent.swap(word, SeqCst);
+    }
+
+    /// What the slot is doing to the catalog.
+    pub fn intent(&self) -> Option<Intent> {
+        let word = self.intent.load(SeqCst);
+        let (fork, pages) = ((word >> 4 & 0xF) as usize, word >> 8);
+        match word & 0xF {
+            1 => Some(Intent::Publish),
+            2 => Some(Intent::Drop),
+            3 => Some(Intent::Extend { fork, pages }),
+            4 => Some(Intent::Truncate { fork, pages }),
+            _ => None,
+        }
+    }
+
+    /// Notes the start or the end of a wait.
+    pub fn set_waiting(&self, waiting: Option<Waiting>) {
+        let (kind, target) = match waiting {
+            None => (0, 0),
+            Some(Waiting::Page(frame, tag)) => {
+                self.wait_tag.store(tag.0, Release);
+                (1, frame.index())
+            }
+            Some(Waiting::Readers(frame)) => (2, frame.index()),
+            Some(Waiting::Write(frame)) => (3, frame.index()),
+            Some(Waiting::Partition(index)) => (4, index),
+            Some(Waiting::Relation(index)) => (5, index),
+            Some(Waiting::Record(slot)) => (6, slot.index()),
+            Some(Waiting::WalInsert) => (7, 0),
+            Some(Waiting::WalFlush) => (8, 0),
+            Some(Waiting::Catalog) => (9, 0),
+            Some(Waiting::Checkpoint) => (10, 0),
+            Some(Waiting::FreeFrame) => (11, 0),
+        };
+        let serial = (self.wait.load(Relaxed) >> 36) + 1;
+        self.wait
+            .store(serial << 36 | kind << 32 | target as u64, Release);
+    }
+
+    /// What the slot waits for, with a number that differs from one wait to the next.
+    pub fn waiting(&self) -> Option<(Waiting, u64)> {
+        let word = self.wait.load(Acquire);
+        let target = word as u32 as usize;
+        let waiting = match word >> 32 & 0xF {
+            1 => Waiting::Page(FrameId::new(target), Tag(self.wait_tag.load(Acquire))),
+            2 => Waiting::Readers(FrameId::new(target)),
+            3 => Waiting::Write(FrameId::new(target)),
+            4 => Waiting::Partition(target),
+            5 => Waiting::Relation(target),
+            6 => Waiting::Record(SlotId::new(target)),
+            7 => Waiting::WalInsert,
+            8 => Waiting::WalFlush,
+            9 => Waiting::Catalog,
+            10 => Waiting::Checkpoint,
+            11 => Waiting::FreeFrame,
+            _ => return None,
+        };
+        Some((waiting, word >> 36))
+    }
+}
