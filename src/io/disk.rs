@@ -43,6 +43,10 @@ pub(crate) trait Disk: Debug + Send + Sync {
     fn sync_everything(&self) -> Result<()>;
     /// The clock by which I/O is measured, in nanoseconds.
     fn now_ns(&self) -> u64;
+    /// The room left on the file system, if that is known.
+    fn free_bytes(&self) -> Option<u64> {
+        None
+    }
 }
 
 /// An open file. Its contents and length are durable only after `sync`.
@@ -62,4 +66,8 @@ pub(crate) trait File: Debug + Send + Sync {
     fn data_after(&self, offset: u64) -> Result<Option<Range<u64>>>;
     /// The descriptor, for io_uring, if there is one.
     fn descriptor(&self) -> Option<RawFd>;
+    /// Whether I/O really bypasses the kernel's cache.
+    fn is_direct(&self) -> bool {
+        false
+    }
 }

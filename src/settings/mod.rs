@@ -1,0 +1,234 @@
+//! Settings: defaults, then `millpond.toml`, then what the starter of the group gave.
+//!
+//! While a group runs, its settings live in the segment, so a live change reaches every process.
+
+mod file;
+mod kind;
+mod policy;
+mod table;
+#[cfg(test)]
+mod tests;
+mod units;
+
+use std::path::Path;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use shmem_layout::Head;
+
+pub(crate) use policy::Knob;
+pub use policy::Policy;
+use table::KEYS;
+pub(crate) use table::Key;
+pub use units::{parse_duration, parse_size};
+
+use crate::sys::Access;
+use crate::{Error, ErrorKind, IoMode, Result, Writer};
+
+/// One setting of a running group.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Setting {
+    /// Its name.
+    pub key: String,
+    /// Its value, as it would be written.
+    pub value: String,
+    /// Whether it can change while the group runs.
+    pub live: bool,
+    /// What it means.
+    pub about: &'static str,
+}
+
+/// The values of `io_engine`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum EngineChoice {
+    Auto,
+    IoUring,
+    Threads,
+    Sync,
+}
+
+/// The values of `extend_method`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ExtendMethod {
+    Auto,
+    Fallocate,
+    WriteZeros,
+    Sparse,
+}
+
+fn bad_setting(message: String) -> Error {
+    Error::new(ErrorKind::BadSetting, message)
+}
+
+/// Values for some of the settings.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Overrides(Vec<(Key, u64)>);
+
+impl Overrides {
+    pub fn set(&mut self, key: &str, value: &str) -> Result<()> {
+        let key = Key::named(key.trim())?;
+        self.put(key, key.parse(value)?);
+        Ok(())
+    }
+
+    /// The value is checked only when it is used, so that builders need not fail.
+    pub fn put(&mut self, key: Key, value: u64) {
+        self.0.retain(|&(earlier, _)| earlier != key);
+        self.0.push((key, value));
+    }
+
+    pub fn put_policy(&mut self, writer: Writer, policy: Policy) {
+        for knob in Knob::ALL {
+            self.put(Key::Policy(writer, knob), policy.get(knob));
+        }
+    }
+
+    fn checked(&self) -> Result<&[(Key, u64)]> {
+        for &(key, value) in &self.0 {
+            key.check(value)?;
+        }
+        Ok(&self.0)
+    }
+}
+
+/// A value for every setting.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Settings([u64; KEYS]);
+
+impl Settings {
+    /// The defaults, under the settings file in `dir`, under `overrides`.
+    pub fn resolve(dir: Option<&Path>, overrides: &Overrides) -> Result<Settings> {
+        let mut settings = Settings([0; KEYS]);
+        for key in Key::all() {
+            settings.put(key, key.row().default);
+        }
+        let from_file = dir.map(file::read).transpose()?.unwrap_or_default();
+        for &(key, value) in from_file.0.iter().chain(overrides.checked()?) {
+            settings.put(key, value);
+        }
+        Ok(settings)
+    }
+
+    pub fn put(&mut self, key: Key, value: u64) {
+        self.0[key.index()] = value;
+    }
+
+    /// Puts these settings, fitted from those `asked` for, in force in a new segment.
+    pub fn install(&self, asked: &Settings, overrides: &Overrides, head: &Head) {
+        for key in Key::all() {
+            head.settings[key.index()].store(self.get(key), Relaxed);
+            head.settings_asked[key.index()].store(asked.get(key), Relaxed);
+        }
+        for (key, _) in &overrides.0 {
+            head.settings_pinned[key.index()].store(1, Relaxed);
+        }
+    }
+
+    /// Whether the run was started by asking for just these.
+    pub fn is_asked_by(&self, head: &Head) -> bool {
+        Key::all().all(|key| head.settings_asked[key.index()].load(Relaxed) == self.get(key))
+    }
+}
+
+/// Typed access to settings, wherever they are kept.
+pub(crate) trait Values {
+    fn get(&self, key: Key) -> u64;
+
+    #[inline]
+    fn size(&self, key: Key) -> usize {
+        self.get(key) as usize
+    }
+
+    #[inline]
+    fn duration(&self, key: Key) -> Duration {
+        Duration::from_nanos(self.get(key))
+    }
+
+    #[inline]
+    fn is_on(&self, key: Key) -> bool {
+        self.get(key) != 0
+    }
+
+    #[inline]
+    fn io_mode(&self, key: Key) -> IoMode {
+        IoMode::ALL[self.size(key)]
+    }
+
+    fn engine(&self) -> EngineChoice {
+        use EngineChoice::{Auto, IoUring, Sync, Threads};
+        [Auto, IoUring, Threads, Sync][self.size(Key::IoEngine)]
+    }
+
+    fn extend_method(&self) -> ExtendMethod {
+        use ExtendMethod::{Auto, Fallocate, Sparse, WriteZeros};
+        [Auto, Fallocate, WriteZeros, Sparse][self.size(Key::ExtendMethod)]
+    }
+
+    fn access(&self) -> Access {
+        [Access::Private, Access::Group][self.size(Key::Access)]
+    }
+
+    #[inline]
+    fn policy(&self, writer: Writer) -> Policy {
+        let get = |knob| self.get(Key::Policy(writer, knob));
+        Policy {
+            max_pages: get(Knob::MaxPages) as u32,
+            max_pins: get(Knob::MaxPins) as u32,
+            reach: get(Knob::Reach) as u32,
+            in_flight: get(Knob::InFlight) as u32,
+            flush_after: get(Knob::FlushAfter),
+            budget: Duration::from_nanos(get(Knob::Budget)),
+        }
+    }
+}
+
+impl Values for Settings {
+    #[inline]
+    fn get(&self, key: Key) -> u64 {
+        self.0[key.index()]
+    }
+}
+
+impl Values for Head {
+    #[inline]
+    fn get(&self, key: Key) -> u64 {
+        self.settings[key.index()].load(Relaxed)
+    }
+}
+
+/// Changes settings of a running group: all of them, or on an error none.
+pub(crate) fn apply_live(head: &Head, overrides: &Overrides) -> Result<()> {
+    let changes = overrides.checked()?;
+    if let Some((key, _)) = changes.iter().find(|(key, _)| !key.is_live()) {
+        return Err(bad_setting(format!(
+            "{} cannot change while the store is running; put it in millpond.toml and restart",
+            key.name()
+        )));
+    }
+    for &(key, value) in changes {
+        head.settings[key.index()].store(value, Relaxed);
+    }
+    Ok(())
+}
+
+/// Gives each live setting the file's value or its default, unless the starter gave it one.
+pub(crate) fn reload(head: &Head, dir: &Path) -> Result<()> {
+    let settings = Settings::resolve(Some(dir), &Overrides::default())?;
+    let is_pinned = |key: Key| head.settings_pinned[key.index()].load(Relaxed) != 0;
+    for key in Key::all().filter(|&key| key.is_live() && !is_pinned(key)) {
+        head.settings[key.index()].store(settings.get(key), Relaxed);
+    }
+    Ok(())
+}
+
+/// Every setting in force.
+pub(crate) fn list(head: &Head) -> Vec<Setting> {
+    let describe = |key: Key| Setting {
+        key: key.name(),
+        value: key.show(head.get(key)),
+        live: key.is_live(),
+        about: key.row().about,
+    };
+    Key::all().map(describe).collect()
+}

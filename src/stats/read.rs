@@ -1,0 +1,137 @@
+//! Gathers statistics from the segment, without stopping anybody.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use shmem_layout::{Counter, Gauge, Head, OwnCounter, Segment, Slot};
+
+use super::{CheckpointStats, Histogram, IoStats, Progress, RecoveryStats, Stats, WalStats};
+use crate::settings::{Key, Values};
+use crate::sys::monotonic_ns;
+use crate::{Context, Cut, Lsn, Role};
+
+fn time(nanos: &Counter) -> Duration {
+    Duration::from_nanos(nanos.get())
+}
+
+fn total(segment: &Segment, counter: impl Fn(&Slot) -> &OwnCounter) -> u64 {
+    segment
+        .used_slots()
+        .map(|(_, slot)| counter(slot).get())
+        .sum()
+}
+
+impl Stats {
+    pub(crate) fn read(segment: &Segment) -> Stats {
+        let head = segment.head();
+        let counters = &head.counters;
+        let rows_of = |role| Context::ALL.map(|context| IoStats::read(segment, role, context));
+        Stats {
+            uptime: Duration::from_nanos(
+                monotonic_ns().saturating_sub(head.run.started_ns.load(Relaxed)),
+            ),
+            pool_pages: segment.geometry().frames as u64,
+            io: Role::ALL.into_iter().flat_map(rows_of).collect(),
+            commits: total(segment, |slot| &slot.commits),
+            rollbacks: total(segment, |slot| &slot.rollbacks),
+            deadlocks: counters.deadlocks.get(),
+            reaped: counters.reaped.get(),
+            restarts: head.run.restarts.load(Relaxed),
+            commit_latency: Histogram::read(&counters.commit_ns),
+            wal: WalStats::read(segment),
+            checkpoints: CheckpointStats::read(head),
+            recovery: RecoveryStats {
+                records: counters.redo_records.get(),
+                bytes: counters.redo_bytes.get(),
+                redo_time: time(&counters.redo_ns),
+            },
+        }
+    }
+}
+
+impl IoStats {
+    fn read(segment: &Segment, role: Role, context: Context) -> IoStats {
+        let io = &segment.head().counters.io[role as usize][context as usize];
+        // The first slots are the roles', in order, and the rest are backends'.
+        let slots = segment
+            .used_slots()
+            .filter(|(id, _)| id.index().min(Role::Backend as usize) == role as usize);
+        let write_pages = Histogram::read(&io.write_pages);
+        let read_latency = Histogram::read(&io.read_ns);
+        IoStats {
+            role,
+            context,
+            hits: slots
+                .map(|(_, slot)| slot.hits[context as usize].get())
+                .sum(),
+            misses: io.misses.get(),
+            reads: read_latency.count(),
+            pages_read: io.pages_read.get(),
+            writes: write_pages.count(),
+            pages_written: write_pages.sum(),
+            writebacks: io.writebacks.get(),
+            extends: io.extends.get(),
+            pages_extended: io.pages_extended.get(),
+            evictions: io.evictions.get(),
+            reuses: io.reuses.get(),
+            fsyncs: io.fsyncs.get(),
+            forced_wal_flushes: io.forced_wal_flushes.get(),
+            overruns: io.overruns.get(),
+            read_time: time(&io.read_ns.sum),
+            write_time: time(&io.write_ns.sum),
+            writeback_time: time(&io.writeback_ns),
+            extend_time: time(&io.extend_ns),
+            fsync_time: time(&io.fsync_ns),
+            cuts: Cut::ALL
+                .map(|cut| (cut, io.cuts[cut as usize].get()))
+                .into(),
+            write_pages,
+            read_latency,
+            write_latency: Histogram::read(&io.write_ns),
+            added_latency: Histogram::read(&io.added_ns),
+        }
+    }
+}
+
+impl WalStats {
+    fn read(segment: &Segment) -> WalStats {
+        let head = segment.head();
+        WalStats {
+            // In this order, so that none is seen ahead of the next.
+            redo: Lsn(head.checkpoints.durable_redo.load(Relaxed)),
+            durable: Lsn(head.wal.flushed()),
+            inserted: Lsn(head.wal.tail()),
+            records: total(segment, |slot| &slot.records),
+            images: total(segment, |slot| &slot.images),
+            writes: head.counters.wal_writes.get(),
+            bytes_written: head.counters.wal_bytes_written.get(),
+            syncs: head.counters.wal_syncs.get(),
+            limit: head.get(Key::MaxWalSize),
+            write_time: time(&head.counters.wal_write_ns),
+            sync_time: time(&head.counters.wal_sync_ns),
+        }
+    }
+}
+
+impl CheckpointStats {
+    fn read(head: &Head) -> CheckpointStats {
+        let timed = head.counters.checkpoints_timed.get();
+        let requested = head.counters.checkpoints_requested.get();
+        let by_wal_size = head.counters.checkpoints_by_wal_size.get();
+        CheckpointStats {
+            completed: timed + requested + by_wal_size,
+            timed,
+            requested,
+            by_wal_size,
+            pages_written: head.counters.checkpoint_pages.get(),
+            last_duration: time(&head.counters.last_checkpoint_ns),
+            progress: Progress::read(&head.checkpoints.progress),
+        }
+    }
+}
+
+impl Progress {
+    pub(crate) fn read(gauge: &Gauge) -> Option<Progress> {
+        gauge.get().map(|(done, total)| Progress { done, total })
+    }
+}

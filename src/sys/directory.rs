@@ -1,0 +1,120 @@
+//! A store's directory, held open so that it can be renamed while the store runs.
+
+use std::fs::{File, Permissions};
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
+use std::path::{Path, PathBuf};
+
+use nix::errno::Errno;
+use nix::fcntl::{OFlag, openat};
+use nix::sys::stat::{Mode, mkdirat};
+
+use super::uninterrupted;
+
+/// Who may use what a store creates.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Access {
+    /// Its creator.
+    Private,
+    /// The directory's group too.
+    Group,
+}
+
+/// An open directory.
+#[derive(Debug)]
+pub(crate) struct Directory {
+    handle: File,
+    path: PathBuf,
+    access: Access,
+}
+
+impl Directory {
+    pub fn open(path: &Path, access: Access) -> io::Result<Directory> {
+        Ok(Directory {
+            handle: File::options()
+                .read(true)
+                .custom_flags(libc::O_DIRECTORY)
+                .open(path)?,
+            path: std::path::absolute(path)?,
+            access,
+        })
+    }
+
+    /// The directory that a role process was given as its standard input.
+    pub fn from_stdin(path: PathBuf) -> io::Result<Directory> {
+        let handle = File::from(io::stdin().as_fd().try_clone_to_owned()?);
+        if !handle.metadata()?.is_dir() {
+            return Err(Errno::ENOTDIR.into());
+        }
+        Ok(Directory {
+            handle,
+            path,
+            access: Access::Private,
+        })
+    }
+
+    pub fn with_access(&self, access: Access) -> io::Result<Directory> {
+        Ok(Directory {
+            handle: self.handle.try_clone()?,
+            path: self.path.clone(),
+            access,
+        })
+    }
+
+    /// Where the directory was when it was opened.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn open_file(&self, name: &str, flags: OFlag) -> io::Result<File> {
+        let (flags, mode) = (flags | OFlag::O_CLOEXEC, Mode::S_IRUSR | Mode::S_IWUSR);
+        let file = File::from(uninterrupted(|| openat(self, name, flags, mode))?);
+        if flags.contains(OFlag::O_CREAT) {
+            // Only its owner can do this, and if that is somebody else they have done it.
+            let _ = self.share_file(&file);
+        }
+        Ok(file)
+    }
+
+    /// Succeeds if the directory exists already.
+    pub fn create_dir(&self, name: &str) -> io::Result<()> {
+        match mkdirat(self, name, Mode::S_IRWXU) {
+            Ok(()) | Err(Errno::EEXIST) => self.share(name),
+            Err(errno) => return Err(errno.into()),
+        }
+        Ok(())
+    }
+
+    /// Under [`Access::Group`], opens an entry up to the group, as far as this user can.
+    pub fn share(&self, name: &str) {
+        if self.access == Access::Group {
+            let file = self.open_file(
+                name,
+                OFlag::O_RDONLY | OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK,
+            );
+            let _ = file.and_then(|file| self.share_file(&file));
+        }
+    }
+
+    pub(super) fn share_file(&self, file: &File) -> io::Result<()> {
+        if self.access == Access::Private {
+            return Ok(());
+        }
+        let (group, before) = (self.handle.metadata()?.gid(), file.metadata()?);
+        if before.gid() != group {
+            fchown(file, None, Some(group))?;
+        }
+        let wanted = if before.is_dir() { 0o2770 } else { 0o660 };
+        if before.mode() & wanted != wanted {
+            file.set_permissions(Permissions::from_mode(before.mode() | wanted))?;
+        }
+        Ok(())
+    }
+}
+
+impl AsFd for Directory {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.handle.as_fd()
+    }
+}

@@ -1,0 +1,107 @@
+//! Address space that starts on the boundary of a huge page.
+
+use std::io;
+use std::ops::Range;
+use std::ptr::{NonNull, null_mut};
+
+use nix::errno::Errno;
+
+pub(super) const HUGE_PAGE: usize = 2 << 20;
+
+/// Mapped memory, aligned to 2 MiB, since the kernel uses huge pages nowhere else.
+#[derive(Debug)]
+pub(crate) struct Mapping {
+    reserved: NonNull<u8>,
+    len: usize,
+}
+
+// SAFETY: it owns its addresses, and gives out only a raw pointer.
+unsafe impl Send for Mapping {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Mapping {}
+
+impl Mapping {
+    /// Private zeros, which take up memory only once they are touched.
+    pub fn anonymous(len: usize) -> io::Result<Mapping> {
+        Self::reserve(len, libc::PROT_READ | libc::PROT_WRITE)
+    }
+
+    /// A second, aligned view of a shared mapping.
+    ///
+    /// # Safety
+    /// `shared` is the start of a shared mapping of `len` bytes.
+    pub(super) unsafe fn alias(shared: *mut u8, len: usize) -> io::Result<Mapping> {
+        let mapping = Self::reserve(len, libc::PROT_NONE)?;
+        let flags = libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED;
+        // SAFETY: an old size of zero leaves the source as it is, and the target is our own.
+        Errno::result(unsafe {
+            libc::mremap(
+                shared.cast(),
+                0,
+                mapping.len,
+                flags,
+                mapping.base().as_ptr(),
+            )
+        })?;
+        Ok(mapping)
+    }
+
+    fn reserve(len: usize, protection: i32) -> io::Result<Mapping> {
+        let len = len.next_multiple_of(HUGE_PAGE);
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
+        // SAFETY: the kernel chooses addresses that are not in use.
+        let reserved = Errno::result(unsafe {
+            libc::mmap(null_mut(), len + HUGE_PAGE, protection, flags, -1, 0)
+        })?;
+        let reserved = NonNull::new(reserved.cast()).expect("nothing is mapped at zero");
+        Ok(Mapping { reserved, len })
+    }
+
+    #[inline]
+    pub fn base(&self) -> NonNull<u8> {
+        let slack = self.reserved.addr().get().wrapping_neg() % HUGE_PAGE;
+        // SAFETY: a huge page more than `len` was reserved.
+        unsafe { self.reserved.add(slack) }
+    }
+
+    /// Asks for private memory to come in huge pages.
+    pub fn prefer_huge_pages(&self) {
+        self.advise(0..self.len, libc::MADV_HUGEPAGE);
+    }
+
+    /// Backs shared memory with huge pages, for as long as the kernel has them to give.
+    ///
+    /// Shared memory ignores `MADV_HUGEPAGE` by default, but any user may collapse a stretch in
+    /// which at least one page exists.
+    pub(super) fn collapse(&self) {
+        const MADV_COLLAPSE: i32 = 25;
+        const REFUSALS_MAX: usize = 8;
+        let collapse = |start: usize| {
+            self.advise(start..start + 1, libc::MADV_POPULATE_WRITE)
+                && self.advise(start..start + HUGE_PAGE, MADV_COLLAPSE)
+        };
+        let refused = (0..self.len)
+            .step_by(HUGE_PAGE)
+            .filter(|&start| !collapse(start));
+        refused.take(REFUSALS_MAX).for_each(drop);
+    }
+
+    fn advise(&self, bytes: Range<usize>, advice: i32) -> bool {
+        assert!(bytes.end <= self.len);
+        // SAFETY: the range is within the mapping, and no advice given here changes its contents.
+        unsafe {
+            libc::madvise(
+                self.base().add(bytes.start).as_ptr().cast(),
+                bytes.len(),
+                advice,
+            ) == 0
+        }
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: this is what `reserve` mapped, and whoever uses it keeps `self` alive.
+        unsafe { libc::munmap(self.reserved.as_ptr().cast(), self.len + HUGE_PAGE) };
+    }
+}

@@ -1,0 +1,67 @@
+//! What the store needs of Linux, behind safe interfaces.
+
+mod directory;
+pub(crate) mod fork;
+mod lock_file;
+mod mapping;
+pub(crate) mod process;
+pub(crate) mod shm;
+
+use std::io;
+
+pub(crate) use directory::{Access, Directory};
+pub(crate) use fork::{Birth, Uninherited, Watch};
+pub(crate) use lock_file::{Hold, LockFile};
+pub(crate) use mapping::Mapping;
+use nix::errno::Errno;
+use nix::time::ClockId;
+pub(crate) use shm::SharedSegment;
+
+/// Nanoseconds on a clock that never goes back, and that all processes share.
+#[inline]
+pub(crate) fn monotonic_ns() -> u64 {
+    let now = ClockId::CLOCK_MONOTONIC
+        .now()
+        .expect("Linux has a monotonic clock");
+    now.tv_sec() as u64 * 1_000_000_000 + now.tv_nsec() as u64
+}
+
+/// Hints that the cache line at `address` will soon be read.
+#[inline(always)]
+pub(crate) fn prefetch(address: *const u8) {
+    cfg_select! {
+        target_arch = "x86_64" => {
+            use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+            // SAFETY: a prefetch has no effect that a program can see, at any address.
+            unsafe { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
+        }
+        target_arch = "aarch64" => {
+            // SAFETY: a prefetch has no effect that a program can see, at any address.
+            unsafe {
+                std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address.addr(), options(nostack, preserves_flags))
+            }
+        }
+        _ => {
+            let _ = address;
+        }
+    }
+}
+
+/// Makes a system call again for as long as signals interrupt it.
+pub(crate) fn uninterrupted<T>(mut call: impl FnMut() -> nix::Result<T>) -> io::Result<T> {
+    loop {
+        match call() {
+            Err(Errno::EINTR) => {}
+            result => return Ok(result?),
+        }
+    }
+}
+
+/// The bytes that an ordinary user can still put on a file system, if it has a limit.
+pub(crate) fn available_bytes(space: &nix::sys::statvfs::Statvfs) -> Option<u64> {
+    (space.blocks() != 0).then(|| {
+        space
+            .blocks_available()
+            .saturating_mul(space.fragment_size())
+    })
+}
