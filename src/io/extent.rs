@@ -9,7 +9,8 @@ use shmem_layout::PAGE_SIZE;
 
 use super::{AlignedBuffer, DIRECT_ALIGN, File};
 
-/// The most buffers that Linux takes in one call.
+/// The most buffers that Linux takes in one call. Any so many in a row must hold two sectors
+/// between them, or a transfer that resumes at a sector would get no further.
 pub(super) const IOV_MAX: usize = 1024;
 
 /// How far a read or a write got. A read that is short without an error met the end of the file.

@@ -5,6 +5,8 @@ mod disk;
 mod engine;
 mod extent;
 mod real;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use buffer::AlignedBuffer;
 pub(crate) use disk::{Disk, File, IfExists, Open};

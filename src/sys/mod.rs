@@ -6,6 +6,8 @@ mod lock_file;
 mod mapping;
 pub(crate) mod process;
 pub(crate) mod shm;
+#[cfg(test)]
+mod tests;
 
 use std::io;
 

@@ -1,0 +1,225 @@
+use std::io::{Read, Write, pipe};
+use std::os::unix::fs::{FileExt, MetadataExt};
+
+use nix::fcntl::OFlag;
+use nix::sys::wait::{WaitStatus, waitpid};
+use nix::unistd::{ForkResult, Pid};
+use shmem_layout::{FrameId, Geometry, LAYOUT_VERSION_OFFSET, SlotId};
+use tempfile::TempDir;
+
+use super::*;
+use crate::ErrorKind;
+
+const SMALL: Geometry = Geometry {
+    frames: 4,
+    slots: 1,
+    relations: 1,
+    wal_ring: 4096,
+};
+
+/// A directory, and a name for a segment. Both go when it is dropped.
+struct Scratch {
+    directory: Directory,
+    name: String,
+    _temporary: TempDir,
+}
+
+impl Scratch {
+    fn new(access: Access) -> Scratch {
+        let temporary = TempDir::new().unwrap();
+        Scratch {
+            directory: Directory::open(temporary.path(), access).unwrap(),
+            name: format!("millpond-test.{:x}", fastrand::u64(..)),
+            _temporary: temporary,
+        }
+    }
+
+    fn lock_file(&self) -> LockFile {
+        LockFile::open(&self.directory, true).unwrap()
+    }
+
+    fn segment(&self) -> SharedSegment {
+        shm::create(&self.name, SMALL, true, &self.directory).unwrap()
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        shm::unlink(&self.name);
+    }
+}
+
+/// Forks, runs `in_parent`, and only then `in_child`, which must say yes.
+fn across_a_fork(in_parent: impl FnOnce(), in_child: impl FnOnce() -> bool) {
+    let ((mut started, mut say_started), (mut go, mut say_go)) = (pipe().unwrap(), pipe().unwrap());
+    // SAFETY: the child takes no lock that another thread could hold, and never returns.
+    let child: Pid = match unsafe { nix::unistd::fork() }.unwrap() {
+        ForkResult::Parent { child } => child,
+        ForkResult::Child => {
+            drop(say_go);
+            let is_well = say_started
+                .write_all(&[0])
+                .and(go.read_exact(&mut [0]))
+                .is_ok()
+                && in_child();
+            process::exit_now(i32::from(!is_well));
+        }
+    };
+    started.read_exact(&mut [0]).unwrap();
+    in_parent();
+    say_go.write_all(&[0]).unwrap();
+    assert_eq!(waitpid(child, None).unwrap(), WaitStatus::Exited(child, 0));
+}
+
+#[test]
+fn locks_belong_to_their_holder_and_not_to_the_process() {
+    let scratch = Scratch::new(Access::Private);
+    let (first, second) = (scratch.lock_file(), scratch.lock_file());
+    first.lock(5..6, Hold::Shared).unwrap();
+    drop(scratch.lock_file());
+    assert!(second.is_held(0..9).unwrap() && !first.is_held(0..9).unwrap());
+    assert!(!second.try_lock(5..6, Hold::Exclusive).unwrap());
+    drop(first);
+    assert!(second.try_lock(5..6, Hold::Exclusive).unwrap());
+
+    assert_eq!(second.read_words().unwrap(), [0, 0]);
+    second.write_words([7, u64::MAX]).unwrap();
+    assert_eq!(scratch.lock_file().read_words().unwrap(), [7, u64::MAX]);
+}
+
+#[test]
+fn a_forked_child_neither_keeps_nor_frees_its_parents_locks() {
+    let scratch = Scratch::new(Access::Private);
+    let (lock, birth) = (scratch.lock_file(), Birth::now());
+    lock.lock(0..1, Hold::Exclusive).unwrap();
+    let descriptor = format!("/proc/self/fd/{}", lock.descriptor());
+    across_a_fork(
+        || assert!(!birth.is_forked()),
+        || {
+            lock.unlock(0..1);
+            birth.is_forked()
+                && std::fs::read_link(descriptor).is_err()
+                && lock.is_held(0..1).is_err()
+        },
+    );
+    assert!(scratch.lock_file().is_held(0..1).unwrap());
+}
+
+#[test]
+fn pages_held_at_a_fork_are_the_childs_own() {
+    let scratch = Scratch::new(Access::Private);
+    let (segment, me) = (scratch.segment().segment, SlotId::new(0));
+    let [shared, owned, other] = [0, 1, 2].map(FrameId::new);
+    segment
+        .frame(shared)
+        .try_share(shared, me, &segment.shares()[0], 0)
+        .unwrap();
+    segment
+        .slot(me)
+        .changing
+        .store(1, std::sync::atomic::Ordering::Relaxed);
+    segment.frame(owned).try_claim(me, 1).unwrap();
+    let _watch = Watch::new(segment.clone(), me);
+
+    let last_bytes = [shared, owned, other].map(|id| {
+        segment
+            .page(id)
+            .as_ptr()
+            .wrapping_add(1)
+            .cast::<u8>()
+            .wrapping_sub(1)
+    });
+    // SAFETY: the bytes are mapped, and the two processes take turns.
+    let replace = |value| last_bytes.map(|byte| unsafe { byte.replace(value) });
+    replace(1);
+    across_a_fork(
+        || assert_eq!(replace(2), [1, 1, 1]),
+        || replace(3) == [1, 1, 2],
+    );
+    assert_eq!(replace(0), [2, 2, 3]);
+}
+
+#[test]
+fn only_a_finished_segment_of_this_version_is_attached() {
+    let scratch = Scratch::new(Access::Private);
+    let path = format!("/dev/shm/{}", scratch.name);
+    assert!(shm::attach(&scratch.name).unwrap().is_none());
+
+    let created = scratch.segment();
+    assert!(std::fs::metadata(&path).unwrap().blocks() * 512 >= SMALL.bytes() as u64);
+    assert!(shm::create(&scratch.name, SMALL, false, &scratch.directory).is_err());
+    let attached = shm::attach(&scratch.name).unwrap().unwrap();
+    created.segment.head().clock.tick();
+    assert_eq!(attached.segment.head().clock.hand(), 1);
+    assert_eq!(
+        std::ptr::from_ref(attached.segment.head()).addr() % (2 << 20),
+        0
+    );
+
+    let file = std::fs::File::options().write(true).open(&path).unwrap();
+    file.write_all_at(&99u32.to_ne_bytes(), LAYOUT_VERSION_OFFSET as u64)
+        .unwrap();
+    assert_eq!(
+        shm::attach(&scratch.name).unwrap_err().kind(),
+        ErrorKind::Incompatible
+    );
+    file.write_all_at(&[0; 8], 0).unwrap();
+    assert!(shm::attach(&scratch.name).unwrap().is_none());
+
+    assert!(!attached.is_unlinked());
+    shm::unlink(&scratch.name);
+    assert!(attached.is_unlinked());
+}
+
+#[test]
+fn a_segment_that_cannot_fit_is_refused_and_leaves_nothing() {
+    let scratch = Scratch::new(Access::Private);
+    let Some(free) = shm::free_bytes() else {
+        return eprintln!("skipping: /dev/shm has no limit");
+    };
+    let geometry = Geometry {
+        frames: free as usize,
+        ..SMALL
+    };
+    let error = shm::create(&scratch.name, geometry, false, &scratch.directory).unwrap_err();
+    assert!(error.to_string().contains("--shm-size"), "{error}");
+    assert_eq!(shm::length(&scratch.name), None);
+}
+
+#[test]
+fn access_decides_the_mode_of_all_that_is_created() {
+    for (access, modes) in [
+        (Access::Private, [0o600, 0o700, 0o600]),
+        (Access::Group, [0o660, 0o770, 0o660]),
+    ] {
+        let scratch = Scratch::new(access);
+        scratch.directory.open_file("file", OFlag::O_CREAT).unwrap();
+        scratch.directory.create_dir("dir").unwrap();
+        scratch.segment();
+        let mode = |name: &str| {
+            scratch
+                .directory
+                .path()
+                .join(name)
+                .metadata()
+                .unwrap()
+                .mode()
+                & 0o777
+        };
+        assert_eq!(
+            ["file", "dir", &format!("/dev/shm/{}", scratch.name)].map(mode),
+            modes
+        );
+    }
+}
+
+#[test]
+fn only_code_in_the_executable_can_start_it_again() {
+    let own = |hook| process::own_program(hook).is_ok_and(|path| path.starts_with("/proc"));
+    assert!(own(monotonic_ns as *const ()));
+    if !cfg!(target_feature = "crt-static") {
+        // SAFETY: the name is a C string.
+        let in_libc = unsafe { libc::dlsym(libc::RTLD_NEXT, c"getpid".as_ptr()) };
+        assert!(!own(in_libc.cast()));
+    }
+}
