@@ -1,15 +1,94 @@
-//! A buffer manager that many processes share.
+//! A buffer manager that many processes share, any of which may be killed.
+//!
+//! Any number of processes and threads read and change the same pages at once, through one pool
+//! in shared memory. A write-ahead log makes changes atomic and durable, and background processes
+//! write pages back in combined writes. Linux only.
+//!
+//! ```
+//! # let scratch = tempfile::tempdir()?;
+//! # let dir = scratch.path();
+//! let store = millpond::Store::open(dir)?; // joins the running group, or starts one
+//! let accounts = store.relation("accounts")?;
+//! store.extend(&accounts, 2)?;
+//! let backend = store.backend()?; // one per thread
+//!
+//! let change = backend.change()?; // all of it happens, or none
+//! let mut from = change.page(accounts.block(0))?;
+//! let mut to = change.page(accounts.block(1))?;
+//! from.write(0, &90u64.to_le_bytes())?;
+//! to.write(0, &110u64.to_le_bytes())?;
+//! let lsn = change.commit()?; // logged and visible
+//! backend.flush(lsn)?; // durable
+//!
+//! let page = backend.read(accounts.block(1))?; // no copy, allocation or system call
+//! assert_eq!(page[..8], 110u64.to_le_bytes());
+//! # millpond::stop(dir)?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! Start with [`Store`], [`Backend`] and [`Change`]. Every [`Error`] says whether nothing was
+//! applied, the outcome is unknown, or data is damaged.
 
+// Each layer uses only those before it.
 mod error;
-mod io;
 mod names;
-mod settings;
-mod stats;
+
 mod sys;
 
+mod io;
+mod settings;
+mod stats;
+
+mod files;
+
+mod run;
+
+mod wal;
+
+mod writeback;
+
+mod pool;
+
+mod catalog;
+mod change;
+
+mod checkpoint;
+
+mod recovery;
+
+mod group;
+
+mod face;
+
+#[cfg(feature = "lab")]
+#[doc(hidden)]
+pub mod lab;
+
 pub use error::{Error, ErrorKind, Outcome, Result};
+pub use face::{
+    Access, Backend, Block, Builder, Change, Options, PageMut, PageRef, ReadStream, Recorder,
+    Relation, Restore, Ring, Snapshot, SnapshotLog, Store, Verification,
+};
+pub use files::control::RelationInfo;
+pub use group::{Blocker, Process, State, Status, Wait, status, stop};
 pub use names::{Context, Cut, Fork, IoMode, Lsn, RingKind, Role, Writer};
 pub use settings::{Policy, Setting, parse_duration, parse_size};
 pub use stats::{
     CheckpointStats, Histogram, IoStats, Progress, RecoveryStats, Residency, Stats, WalStats,
 };
+
+/// The size of a page on disk and in the pool, header included.
+pub const PAGE_SIZE: usize = shmem_layout::PAGE_SIZE;
+/// The bytes of a page that are the user's.
+pub const PAYLOAD_SIZE: usize = PAGE_SIZE - files::page::HEADER_SIZE;
+/// What the address of a payload is a multiple of.
+pub const PAYLOAD_ALIGN: usize = files::page::HEADER_SIZE;
+/// The longest name of a relation.
+pub const MAX_NAME_BYTES: usize = shmem_layout::MAX_NAME_BYTES;
+/// The most pages in one fork of a relation.
+pub const MAX_PAGES: u64 = 1 << 32;
+/// The most [`PageRef`]s that one backend can hold at once.
+pub const MAX_READ_GUARDS: usize = shmem_layout::SHARE_CELLS - 1;
+/// The most pages that one change can hold at once, given a pool with room for them and for
+/// their before-images.
+pub const MAX_CHANGE_PAGES: usize = 448;

@@ -154,6 +154,11 @@ impl Samples {
         self.values[place].store(u32::try_from(nanos + 1).unwrap_or(u32::MAX), Relaxed);
     }
 
+    /// Drops every measurement.
+    pub fn forget(&self) {
+        self.values.iter().for_each(|value| value.store(0, Relaxed));
+    }
+
     /// The median, once there is a measurement.
     pub fn median(&self) -> Option<u64> {
         let mut values: [u32; SAMPLES] =

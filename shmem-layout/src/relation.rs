@@ -299,6 +299,19 @@ impl<'a> RelationTable<'a> {
             })
     }
 
+    /// A key for each entry that `slot` has locked.
+    pub fn locked_by(&self, slot: SlotId) -> Vec<RelationKey> {
+        let locked = self
+            .entries
+            .iter()
+            .enumerate()
+            .filter(|(_, entry)| entry.lock.owner() == Some(slot));
+        // An entry that has never been used does not hold its own index yet.
+        locked
+            .map(|(index, entry)| RelationKey(entry.status().0.0 | index as u32))
+            .collect()
+    }
+
     fn probe(&self, hash: u64) -> impl Iterator<Item = usize> + use<> {
         let len = self.entries.len();
         (0..len).map(move |step| ((hash % len as u64) as usize + step) % len)

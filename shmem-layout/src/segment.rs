@@ -111,8 +111,8 @@ pub struct Head {
     pub checkpoints: Checkpoints,
     /// By the role's slot.
     pub mailboxes: [Mailbox; 5],
-    /// When somebody last had the dead looked for, on the monotonic clock.
-    pub last_rescue_ns: AtomicU64,
+    /// When the dead may next be looked for, on the monotonic clock.
+    pub next_rescue_ns: AtomicU64,
     /// By kind of writer.
     pub costs: [Costs; 6],
     pub counters: Counters,

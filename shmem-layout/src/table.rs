@@ -57,9 +57,16 @@ impl<'a> PageTable<'a> {
     /// The frame that had `tag` a moment ago. Takes no lock, and may miss.
     #[inline]
     pub fn find(&self, tag: Tag) -> Option<FrameId> {
-        self.chain(tag)
-            .take(UNLOCKED_PROBES)
-            .find(|id| self.frames[id.index()].tag() == tag)
+        self.find_with(tag, |_| ())
+    }
+
+    /// [`Self::find`], which shows each candidate to `glimpse` before it waits for its header.
+    #[inline]
+    pub fn find_with(&self, tag: Tag, glimpse: impl Fn(FrameId)) -> Option<FrameId> {
+        self.chain(tag).take(UNLOCKED_PROBES).find(|&id| {
+            glimpse(id);
+            self.frames[id.index()].tag() == tag
+        })
     }
 
     /// The frame that has `tag`. The caller holds its partition.

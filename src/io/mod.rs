@@ -5,6 +5,8 @@ mod disk;
 mod engine;
 mod extent;
 mod real;
+#[cfg(feature = "lab")]
+pub(crate) mod sim;
 #[cfg(test)]
 mod tests;
 

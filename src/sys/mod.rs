@@ -17,7 +17,6 @@ pub(crate) use lock_file::{Hold, LockFile};
 pub(crate) use mapping::Mapping;
 use nix::errno::Errno;
 use nix::time::ClockId;
-pub(crate) use shm::SharedSegment;
 
 /// Nanoseconds on a clock that never goes back, and that all processes share.
 #[inline]

@@ -1,0 +1,158 @@
+//! Copying relations: a bulk build from frozen sources.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+
+use shmem_layout::{FORKS, Intent, RelationKey, Tag, crash_point};
+
+use super::{BulkWriter, Operation, held_too_long, publish, reserve, resident};
+use crate::files::page::{self, HEADER_SIZE};
+use crate::files::{ForkRef, pieces};
+use crate::io::AlignedBuffer;
+use crate::pool::{Access, stale_handle};
+use crate::run::{Member, Run};
+use crate::{Context, Error, ErrorKind, PAGE_SIZE, Result, wal};
+
+const READ_PAGES: u64 = 256;
+
+/// Copies each source under its new name, all as of one moment, and returns the copies.
+pub(crate) fn copy(run: &Arc<Run>, pairs: &[(RelationKey, &str)]) -> Result<Vec<RelationKey>> {
+    let mut names = BTreeSet::new();
+    if let Some((_, name)) = pairs.iter().find(|(_, name)| !names.insert(name)) {
+        let message = format!("two copies are to be called {name:?}; choose another name for one");
+        return Err(Error::new(ErrorKind::AlreadyExists, message).with_relation(name));
+    }
+    let mut operation = Operation::begin(Member::utility(run)?, Intent::Publish);
+    let outcome = copy_in(&mut operation, pairs);
+    operation.end(outcome)
+}
+
+fn copy_in(operation: &mut Operation, pairs: &[(RelationKey, &str)]) -> Result<Vec<RelationKey>> {
+    // In key order, so that two copies cannot wait for each other.
+    let sources: BTreeSet<_> = pairs.iter().map(|&(source, _)| source).collect();
+    sources
+        .iter()
+        .try_for_each(|&source| operation.lock(source))?;
+    let copies = pairs
+        .iter()
+        .map(|(_, name)| reserve(operation, name))
+        .collect::<Result<Vec<_>>>()?;
+
+    // The new epoch makes every commit that is on its way look at `frozen` again.
+    let member = operation.member();
+    sources.iter().for_each(|&source| {
+        member
+            .segment
+            .relations()
+            .entry(source)
+            .frozen
+            .store(1, SeqCst)
+    });
+    let frozen_at = wal::under_insert_lock(member, |wal| wal.new_epoch())?;
+    wal::await_applied(member, frozen_at)?;
+    crash_point!("copy.frozen");
+
+    for (&(source, _), &copy) in pairs.iter().zip(&copies) {
+        let mut writer = BulkWriter::new(copy);
+        let mut sizes = [0; FORKS];
+        for (index, size) in sizes.iter_mut().enumerate() {
+            let tag = Tag::new(source, index, 0);
+            let fork = member.files().fork_of(tag).ok_or_else(stale_handle)?;
+            *size = member
+                .segment
+                .relations()
+                .size(tag)
+                .ok_or_else(stale_handle)?;
+            copy_fork(operation, fork, *size, &mut writer)?;
+        }
+        writer.finish(member, sizes, false)?;
+    }
+    wal::flush(member, publish(operation)?)?;
+    Ok(copies)
+}
+
+fn copy_fork(
+    operation: &Operation,
+    fork: ForkRef,
+    size: u64,
+    writer: &mut BulkWriter,
+) -> Result<()> {
+    let (member, files) = (operation.member(), operation.member().files());
+    // What is not in the pool by now is on disk, and stays as it is there.
+    let in_pool: Vec<u64> = resident(&operation.pool, fork.tag, 0..size)?
+        .iter()
+        .map(|(tag, _)| tag.block().into())
+        .collect();
+    let is_in_pool = |block: &u64| in_pool.binary_search(block).is_ok();
+    let mut extents: Vec<Range<u64>> = in_pool.iter().map(|&block| block..block + 1).collect();
+    for id in files.files_of(fork) {
+        extents.extend(files.extents_in(id, size)?);
+    }
+    for &id in files
+        .control()?
+        .synced
+        .range(fork.id.file_of(0)..=fork.id.file_of(size))
+        .map(|(id, _)| id)
+    {
+        extents.push(files.lost_blocks(fork, id)?);
+    }
+    extents.retain(|extent| !extent.is_empty());
+    extents.sort_unstable_by_key(|extent| extent.start);
+    extents.dedup_by(|next, kept| {
+        let touches = next.start <= kept.end;
+        if touches {
+            kept.end = kept.end.max(next.end);
+        }
+        touches
+    });
+
+    let mut buffer = AlignedBuffer::zeroed(size.min(READ_PAGES) as usize * PAGE_SIZE);
+    for piece in extents
+        .into_iter()
+        .flat_map(|extent| pieces(extent.start..extent.end.min(size), READ_PAGES))
+    {
+        let pages = &mut buffer[..(piece.end - piece.start) as usize * PAGE_SIZE];
+        if !piece.clone().all(|block| is_in_pool(&block)) {
+            let (counters, started) = (member.counters(Context::BulkRead), member.now_ns());
+            files.read_raw(fork.id, piece.start, pages)?;
+            counters.pages_read.add(piece.end - piece.start);
+            counters.read_ns.record(member.now_ns() - started);
+        }
+        for (block, on_disk) in piece.zip(pages.chunks_exact(PAGE_SIZE)) {
+            // A refused commit leaves its pages dirty, so a read can still meet a write and tear.
+            if is_in_pool(&block) || files.check_page(fork, block, on_disk).is_err() {
+                copy_from_pool(operation, fork.tag.with_block(block as u32), writer)?;
+            } else if page::was_written(on_disk) {
+                writer.write(
+                    member,
+                    fork.id.index(),
+                    block as u32,
+                    &on_disk[HEADER_SIZE..],
+                )?;
+            }
+        }
+    }
+    Ok(())
+}
+
+fn copy_from_pool(operation: &Operation, tag: Tag, writer: &mut BulkWriter) -> Result<()> {
+    let (pool, member) = (&operation.pool, operation.member());
+    let access = Access {
+        ring: None,
+        deadline: operation.deadline(),
+        foreseen: true,
+    };
+    let share = pool.share(tag, &access).map_err(held_too_long)?;
+    // SAFETY: we share the frame until the end of this function (rule 2).
+    let bytes = unsafe { member.segment.page(share.frame).as_ref() };
+    let holds_data = member.segment.frame(share.frame).lsn() != 0 || page::was_written(bytes);
+    let written = if holds_data {
+        writer.write(member, tag.fork(), tag.block(), &bytes[HEADER_SIZE..])
+    } else {
+        Ok(())
+    };
+    pool.unshare(share);
+    written
+}

@@ -1,0 +1,117 @@
+//! Giving relations entries and names. Creating one is publishing one that is empty.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+
+use shmem_layout::{Intent, Phase, RelationKey, Segment, Waiting, crash_point};
+use twox_hash::XxHash3_64;
+
+use super::{Operation, describe, settle_names};
+use crate::files::control::RelationInfo;
+use crate::run::{Member, Run};
+use crate::wal::record::Record;
+use crate::{Error, ErrorKind, MAX_NAME_BYTES, Result, wal};
+
+fn hash(name: &str) -> u64 {
+    XxHash3_64::oneshot(name.as_bytes())
+}
+
+pub(crate) fn check_name(name: &str) -> Result<()> {
+    if (1..=MAX_NAME_BYTES).contains(&name.len()) {
+        return Ok(());
+    }
+    let message = format!(
+        "a relation's name must have 1 to {MAX_NAME_BYTES} bytes, and this one has {}",
+        name.len()
+    );
+    Err(Error::new(ErrorKind::BadName, message))
+}
+
+/// The live relation called `name`.
+pub(crate) fn find(segment: &Segment, name: &str) -> Option<RelationKey> {
+    segment.relations().find(name, hash(name))
+}
+
+fn check_unused(segment: &Segment, name: &str) -> Result<()> {
+    if find(segment, name).is_none() {
+        return Ok(());
+    }
+    let message = format!("relation {name:?} already exists; drop it, or choose another name");
+    Err(Error::new(ErrorKind::AlreadyExists, message).with_relation(name))
+}
+
+fn reserve_entry(member: &Member, name: &str, id: u64) -> Result<RelationKey> {
+    let limit = member.segment.geometry().relations;
+    member
+        .segment
+        .relations()
+        .reserve(member.id, name, hash(name), id, limit)
+        .ok_or_else(|| {
+            let message = format!(
+                "the store has its limit of {limit} relations; drop one, or raise max_relations"
+            );
+            Error::new(ErrorKind::TooManyRelations, message).with_relation(name)
+        })
+}
+
+/// Starts a relation that nobody else can find until [`publish`].
+pub(crate) fn reserve(operation: &mut Operation, name: &str) -> Result<RelationKey> {
+    check_name(name)?;
+    let member = &operation.pool.member;
+    let catalog = &member.head().catalog;
+    member.lock(&catalog.lock, Waiting::Catalog)?;
+    let reserved = check_unused(&member.segment, name).and_then(|()| {
+        let key = reserve_entry(member, name, catalog.next_id.load(SeqCst))?;
+        crash_point!("create.reserved");
+        // Only now, so that a checkpoint takes no file of this id for an orphan.
+        catalog.next_id.fetch_add(1, SeqCst);
+        Ok(key)
+    });
+    catalog.lock.unlock();
+    operation.keys.extend(reserved.as_ref().ok());
+    reserved
+}
+
+/// Names every relation that the operation has reserved, in one record, and returns its LSN.
+/// Their files are durable already.
+pub(crate) fn publish(operation: &Operation) -> Result<u64> {
+    let member = operation.member();
+    let entries = operation
+        .keys
+        .iter()
+        .map(|&key| (member.segment.relations().entry(key), key));
+    let built = entries.filter(|(entry, _)| entry.status().1 == Phase::Building);
+    let relations: Vec<_> = built
+        .filter_map(|(entry, key)| describe(entry, key))
+        .collect();
+
+    member.lock(&member.head().catalog.lock, Waiting::Catalog)?;
+    let unused = relations
+        .iter()
+        .try_for_each(|relation| check_unused(&member.segment, &relation.name));
+    let logged = unused.and_then(|()| wal::log(member, &Record::Publish(relations)));
+    crash_point!("publish.logged");
+    settle_names(&member.segment, member.id, &operation.keys);
+    logged
+}
+
+/// Creates an empty relation.
+pub(crate) fn create(run: &Arc<Run>, name: &str) -> Result<RelationKey> {
+    let mut operation = Operation::begin(Member::utility(run)?, Intent::Publish);
+    let created = reserve(&mut operation, name).and_then(|key| publish(&operation).map(|_| key));
+    operation.end(created)
+}
+
+/// Enters a relation that recovery found, before anyone else is running.
+pub(crate) fn install(member: &Member, relation: &RelationInfo) -> Result<RelationKey> {
+    let key = reserve_entry(member, &relation.name, relation.id)?;
+    let entry = member.segment.relations().entry(key);
+    entry
+        .forks
+        .iter()
+        .zip(relation.pages)
+        .for_each(|(fork, pages)| fork.set_size(key, pages));
+    entry.publish();
+    entry.lock.unlock();
+    Ok(key)
+}

@@ -1,0 +1,163 @@
+//! Creating, extending, truncating, dropping, copying and bulk-building relations.
+//!
+//! Each of these notes its intent in its slot, locks its relations, and logs one record. From
+//! then on [`conclude`] can finish it from the segment alone, and that is what both the member
+//! itself and its reaper do. Without the record, [`conclude`] takes it back.
+
+mod build;
+mod conclude;
+mod copy;
+mod create;
+mod resize;
+
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Instant;
+
+use shmem_layout::{FrameId, Intent, Phase, RelationEntry, RelationKey, Segment, Tag, Waiting};
+
+pub(crate) use self::build::BulkWriter;
+pub(crate) use self::conclude::{conclude, settle_names};
+pub(crate) use self::copy::copy;
+pub(crate) use self::create::{check_name, create, find, install, publish, reserve};
+pub(crate) use self::resize::{drop_relation, extend, truncate};
+use crate::files::control::RelationInfo;
+use crate::pool::{Pool, stale_handle};
+use crate::run::Member;
+use crate::settings::{Key, Values};
+use crate::{Error, ErrorKind, Result};
+
+/// A live relation as it is now.
+pub(crate) fn describe(entry: &RelationEntry, key: RelationKey) -> Option<RelationInfo> {
+    let mut pages = [0; 4];
+    for (pages, fork) in pages.iter_mut().zip(&entry.forks) {
+        *pages = fork.size(key)?;
+    }
+    Some(RelationInfo {
+        id: entry.id(key)?,
+        name: entry.name(key)?,
+        pages,
+    })
+}
+
+/// One operation on the catalog, in a slot of its own. If it is dropped unfinished, it is taken back.
+#[derive(Debug)]
+pub(crate) struct Operation {
+    pub pool: Pool,
+    /// The entries that it has locked.
+    keys: Vec<RelationKey>,
+}
+
+impl Operation {
+    pub fn begin(member: Member, intent: Intent) -> Self {
+        member.slot().set_intent(Some(intent));
+        Self {
+            pool: Pool::new(member),
+            keys: Vec::new(),
+        }
+    }
+
+    pub fn member(&self) -> &Member {
+        &self.pool.member
+    }
+
+    /// Locks a live relation, after any other operation on it.
+    fn lock(&mut self, key: RelationKey) -> Result<()> {
+        let member = &self.pool.member;
+        let (relations, entry) = (
+            member.segment.relations(),
+            member.segment.relations().entry(key),
+        );
+        let is_live = || entry.status() == (key, Phase::Live);
+        let locked = member.wait(
+            Waiting::Relation(relations.index_of(key)),
+            &entry.lock.bell,
+            None,
+            || {
+                if is_live() {
+                    entry.lock.try_lock(member.id).then_some(true)
+                } else {
+                    Some(false)
+                }
+            },
+        )?;
+        if locked {
+            self.keys.push(key);
+        }
+        shmem_layout::crash_point!("catalog.relation_locked");
+        if locked && is_live() {
+            Ok(())
+        } else {
+            Err(stale_handle())
+        }
+    }
+
+    /// Finishes the operation if it was logged, and takes it back if not.
+    pub fn end<T>(mut self, outcome: Result<T>) -> Result<T> {
+        let was_logged = self.member().slot().unapplied_record().is_some();
+        let concluded = conclude(
+            &self.pool.member,
+            self.pool.member.id,
+            &std::mem::take(&mut self.keys),
+        );
+        let outcome = outcome.and_then(|value| concluded.map(|()| value));
+        // The slot is left to the reaper, who goes on trying.
+        if was_logged {
+            outcome.map_err(Error::unknown)
+        } else {
+            outcome
+        }
+    }
+
+    /// How long to wait for a page that somebody holds. The holder may be our own caller.
+    fn deadline(&self) -> Option<Instant> {
+        Some(Instant::now() + self.member().head().duration(Key::PoolWait))
+    }
+}
+
+impl Drop for Operation {
+    fn drop(&mut self) {
+        let member = &self.pool.member;
+        if !self.keys.is_empty() && !member.run.birth.is_forked() && !std::thread::panicking() {
+            // If this fails, the intent stays and the reaper takes over.
+            let _ = conclude(member, member.id, &self.keys);
+        }
+    }
+}
+
+fn held_too_long(error: Error) -> Error {
+    match error.kind() {
+        ErrorKind::TimedOut => Error::new(
+            ErrorKind::Busy,
+            "a page of the relation has been held for longer than pool_wait; let go of it, and try again",
+        ),
+        _ => error,
+    }
+}
+
+/// The frames that have these blocks of `fork`, by block. It costs the lesser of the range and the pool.
+fn resident(pool: &Pool, fork: Tag, blocks: std::ops::Range<u64>) -> Result<Vec<(Tag, FrameId)>> {
+    /// A locked look-up costs about as much as a look at this many frames.
+    const LOOKUP_COST: u64 = 8;
+    let segment: &Segment = &pool.member.segment;
+    let mut found = Vec::new();
+    if blocks.end.saturating_sub(blocks.start) * LOOKUP_COST < segment.geometry().frames as u64 {
+        for tag in blocks.map(|block| fork.with_block(block as u32)) {
+            found.extend(
+                pool.under_partition(tag, || segment.table().find_locked(tag))?
+                    .map(|id| (tag, id)),
+            );
+        }
+    } else {
+        let tagged = segment.frames().map(|(id, frame)| (frame.tag(), id));
+        found.extend(
+            tagged.filter(|(tag, _)| tag.same_fork(fork) && blocks.contains(&tag.block().into())),
+        );
+        found.sort_unstable();
+    }
+    Ok(found)
+}
+
+/// Notes that files are gone, so that every process closes its descriptors of them.
+fn count_drop(segment: &Segment) {
+    segment.head().catalog.drops.fetch_add(1, SeqCst);
+}

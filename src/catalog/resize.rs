@@ -1,0 +1,178 @@
+//! Extending, truncating and dropping. Each is durable when it returns.
+
+use std::sync::Arc;
+
+use shmem_layout::{FrameId, Intent, Pending, RelationKey, Tag, Waiting, crash_point};
+
+use super::{Operation, held_too_long, resident};
+use crate::files::ForkRef;
+use crate::files::space::Zeroing;
+use crate::pool::{Access, stale_handle};
+use crate::run::{Member, Run};
+use crate::wal::record::Record;
+use crate::{Context, Error, ErrorKind, MAX_PAGES, Result, wal};
+
+/// Locks the relation, and returns the fork with its size.
+fn lock_fork(operation: &mut Operation, tag: Tag) -> Result<(ForkRef, u64)> {
+    operation.lock(tag.key())?;
+    let member = operation.member();
+    member
+        .files()
+        .fork_of(tag)
+        .zip(member.segment.relations().size(tag))
+        .ok_or_else(stale_handle)
+}
+
+fn check_size(pages: u64) -> Result<()> {
+    match pages {
+        ..=MAX_PAGES => Ok(()),
+        _ => Err(Error::new(
+            ErrorKind::TooLarge,
+            format!("a relation can have {MAX_PAGES} pages, not {pages}"),
+        )),
+    }
+}
+
+/// Grows the fork that `tag` is in to at least `pages`.
+pub(crate) fn extend(run: &Arc<Run>, tag: Tag, pages: u64) -> Result<()> {
+    check_size(pages)?;
+    let mut operation = Operation::begin(
+        Member::utility(run)?,
+        Intent::Extend {
+            fork: tag.fork(),
+            pages,
+        },
+    );
+    let outcome = lock_fork(&mut operation, tag).and_then(|(fork, size)| {
+        let member = operation.member();
+        if pages <= size {
+            return wal::flush(member, member.head().wal.tail());
+        }
+        // Blocks that appenders have reached are theirs to write, and must not be zeroed.
+        let first = member
+            .segment
+            .relations()
+            .fork(tag)
+            .bar_from(size)
+            .max(size);
+        let writing = member.writing()?;
+        if let Err(error) = member.files().zero(
+            fork,
+            first..pages,
+            Zeroing::ToKeep,
+            member.counters(Context::Normal),
+        ) {
+            // Space that stays taken does no other harm.
+            let _ = member.files().shorten(fork, first);
+            return Err(error);
+        }
+        drop(writing);
+        crash_point!("extend.zeroed");
+        let lsn = wal::log(
+            member,
+            &Record::Extend {
+                fork: fork.id,
+                pages,
+            },
+        )?;
+        crash_point!("extend.logged");
+        wal::flush(member, lsn)
+    });
+    operation.end(outcome)
+}
+
+/// Shrinks the fork that `tag` is in to at most `pages`.
+pub(crate) fn truncate(run: &Arc<Run>, tag: Tag, pages: u64) -> Result<()> {
+    check_size(pages)?;
+    let mut operation = Operation::begin(
+        Member::utility(run)?,
+        Intent::Truncate {
+            fork: tag.fork(),
+            pages,
+        },
+    );
+    let outcome = lock_fork(&mut operation, tag).and_then(|(fork, size)| {
+        let member = operation.member();
+        if pages >= size {
+            return wal::flush(member, member.head().wal.tail());
+        }
+        let reach = member
+            .segment
+            .relations()
+            .fork(tag)
+            .bar_from(pages)
+            .max(size);
+        crash_point!("truncate.barred");
+        let mut doomed = Vec::new();
+        let logged = seize(&operation, tag, pages..reach, &mut doomed)
+            .map_err(held_too_long)
+            .and_then(|()| {
+                wal::log(
+                    member,
+                    &Record::Truncate {
+                        fork: fork.id,
+                        pages,
+                    },
+                )
+            });
+        crash_point!("truncate.logged");
+        for frame in doomed.into_iter().map(|id| member.segment.frame(id)) {
+            if logged.is_ok() {
+                frame.invalidate();
+                frame.set_usage(0);
+            }
+            frame.release();
+        }
+        logged.map(drop)
+    });
+    operation.end(outcome)
+}
+
+/// Owns every frame that has one of the barred `blocks`, once its readers and its write are done.
+fn seize(
+    operation: &Operation,
+    fork: Tag,
+    blocks: std::ops::Range<u64>,
+    doomed: &mut Vec<FrameId>,
+) -> Result<()> {
+    let (pool, member) = (&operation.pool, operation.member());
+    for (tag, id) in resident(pool, fork, blocks)? {
+        let (frame, access) = (
+            member.segment.frame(id),
+            Access {
+                deadline: operation.deadline(),
+                ..Access::default()
+            },
+        );
+        while frame.tag() == tag {
+            if pool.claim_frame(id, tag, 0, &access)? {
+                pool.await_readers(id, &access)?;
+                doomed.push(id);
+                frame.set_pending(Pending::Removal);
+                crash_point!("truncate.frame_seized");
+                let written = || frame.state().writer().is_none().then_some(());
+                if written().is_none() {
+                    member.wait(Waiting::Write(id), &frame.bell, None, written)?;
+                }
+                break;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Drops a relation. Its frames are left to the clock: no handle can reach them again.
+pub(crate) fn drop_relation(run: &Arc<Run>, key: RelationKey) -> Result<()> {
+    let mut operation = Operation::begin(Member::utility(run)?, Intent::Drop);
+    let outcome = lock_fork(&mut operation, Tag::new(key, 0, 0)).and_then(|(fork, _)| {
+        wal::log(
+            operation.member(),
+            &Record::Drop {
+                relation: fork.id.relation(),
+            },
+        )?;
+        crash_point!("drop.logged");
+        Ok(())
+    });
+    operation.end(outcome)
+}

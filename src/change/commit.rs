@@ -1,0 +1,106 @@
+//! Committing a change.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+
+use shmem_layout::{Pending, crash_point};
+
+use super::{Modified, OpenChange};
+use crate::files::page::HEADER_SIZE;
+use crate::pool::{Pool, stale_handle};
+use crate::run::Member;
+use crate::settings::{Key, Values};
+use crate::{Error, ErrorKind, Result, wal};
+
+impl OpenChange {
+    /// Logs the change, makes it visible and closes it. After an error it is still open.
+    #[inline]
+    pub fn commit(&mut self, pool: &Pool) -> Result<u64> {
+        let (member, segment) = (&pool.member, &pool.member.segment);
+        let mut is_empty = true;
+        for (id, _) in self
+            .held()
+            .filter(|(_, page)| page.modified != Modified::No)
+        {
+            segment.frame(id).set_pending(Pending::Change);
+            is_empty = false;
+        }
+        if is_empty {
+            // Flushing this makes durable all that the change has seen.
+            let lsn = self
+                .held()
+                .map(|(id, _)| segment.frame(id).lsn())
+                .fold(self.lsn_seen, u64::max);
+            self.close(pool);
+            return Ok(lsn);
+        }
+        crash_point!("commit.dirtied");
+
+        let (lsn, images) = loop {
+            let epoch = member.head().wal.epoch();
+            let images = self.build_record(member)?;
+            if let Some(lsn) = wal::insert(member, &mut self.draft, epoch)? {
+                break (lsn, images);
+            }
+        };
+        crash_point!("commit.logged");
+
+        // Every size grows before any page is released, so that nobody sees half the change.
+        for (id, page) in self
+            .held()
+            .filter(|(_, page)| page.modified != Modified::No)
+        {
+            segment.frame(id).validate(lsn);
+            segment.relations().grow_to_include(page.tag);
+            crash_point!("commit.page_stamped");
+        }
+        self.close(pool);
+        member.slot().commits.add(1);
+        member.slot().images.add(images);
+        let head = member.head();
+        self.is_throttled =
+            lsn > head.checkpoints.durable_redo.load(Relaxed) + head.get(Key::MaxWalSize);
+        Ok(lsn)
+    }
+
+    /// Builds the record, and returns how many whole pages it holds.
+    #[inline]
+    fn build_record(&mut self, member: &Member) -> Result<u64> {
+        let (segment, redo) = (&member.segment, member.head().wal.redo());
+        let mut images = 0;
+        self.draft.start_change();
+        for page in self.pages[..self.len]
+            .iter_mut()
+            .filter(|page| page.modified != Modified::No)
+        {
+            let Some(id) = page.frame else { continue };
+            if segment.relations().size(page.tag).is_none() {
+                return Err(stale_handle());
+            }
+            if segment
+                .relations()
+                .entry(page.tag.key())
+                .frozen
+                .load(Acquire)
+                != 0
+            {
+                return Err(Error::new(
+                    ErrorKind::Busy,
+                    "a relation in this change is being copied; try again",
+                ));
+            }
+            // SAFETY: we own the frame, and the change's page handles are gone (rule 1).
+            let payload = unsafe { &segment.page(id).as_ref()[HEADER_SIZE..] };
+            page.settle_loan(payload);
+            // After a crash the disk's copy may be torn, so redo must never need it.
+            if page.modified == Modified::Wholly || segment.frame(id).lsn() <= redo {
+                self.draft.push_image(page.fork, page.tag.block(), payload);
+                images += 1;
+            } else {
+                self.draft
+                    .push_edits(page.fork, page.tag.block(), &page.edits);
+            }
+        }
+        self.draft.finish();
+        Ok(images)
+    }
+}

@@ -1,0 +1,136 @@
+//! Getting a page ready for an edit, and noting the edit for the log.
+
+use std::ops::Range;
+
+use shmem_layout::{FrameId, Undo, crash_point};
+
+use super::{Held, Modified, OpenChange};
+use crate::files::page::HEADER_SIZE;
+use crate::pool::{Access, Pool};
+use crate::wal::record;
+use crate::{PAYLOAD_SIZE, Result};
+
+impl Held {
+    /// The buffer for the next edit, unless the page will be logged whole.
+    #[inline]
+    fn edits_for(&mut self, len: usize) -> Option<&mut Vec<u8>> {
+        if self.modified == Modified::Wholly || self.edits.len() + len >= PAYLOAD_SIZE {
+            self.modified = Modified::Wholly;
+            return None;
+        }
+        self.modified = Modified::ByEdits;
+        Some(&mut self.edits)
+    }
+
+    /// Notes what the borrower left in the range that was lent out.
+    #[inline]
+    pub(super) fn settle_loan(&mut self, payload: &[u8]) {
+        if let Some(range) = self.lent.take()
+            && let Some(edits) = self.edits_for(range.len())
+        {
+            record::push_write(edits, range.start, &payload[range]);
+        }
+    }
+}
+
+/// Each of these takes the page at `place`, its `payload`, and ranges that lie within it.
+impl OpenChange {
+    #[inline]
+    pub fn write(
+        &mut self,
+        pool: &Pool,
+        place: usize,
+        payload: &mut [u8],
+        offset: usize,
+        bytes: &[u8],
+    ) -> Result<()> {
+        let range = offset..offset + bytes.len();
+        if let Some(edits) = self
+            .save(pool, place, payload, range.clone())?
+            .edits_for(bytes.len())
+        {
+            record::push_write(edits, offset, bytes);
+        }
+        payload[range].copy_from_slice(bytes);
+        crash_point!("change.edited");
+        Ok(())
+    }
+
+    pub fn copy_within(
+        &mut self,
+        pool: &Pool,
+        place: usize,
+        payload: &mut [u8],
+        from: Range<usize>,
+        to: usize,
+    ) -> Result<()> {
+        if let Some(edits) = self
+            .save(pool, place, payload, to..to + from.len())?
+            .edits_for(0)
+        {
+            record::push_move(edits, from.clone(), to);
+        }
+        payload.copy_within(from, to);
+        Ok(())
+    }
+
+    /// After this the caller may change `range`, until its next call here.
+    #[inline]
+    pub fn lend(
+        &mut self,
+        pool: &Pool,
+        place: usize,
+        payload: &[u8],
+        range: Range<usize>,
+    ) -> Result<()> {
+        let page = self.save(pool, place, payload, range.clone())?;
+        page.lent = page.edits_for(range.len()).map(|_| range);
+        Ok(())
+    }
+
+    /// Saves the before-image of `range`. Once a page has taken as much undo as its own size,
+    /// it is saved whole and never again, which bounds a change's undo.
+    #[inline]
+    fn save(
+        &mut self,
+        pool: &Pool,
+        place: usize,
+        payload: &[u8],
+        mut range: Range<usize>,
+    ) -> Result<&mut Held> {
+        let page = &mut self.pages[place];
+        page.settle_loan(payload);
+        let (Some(saved), Some(frame)) = (page.undo_bytes, page.frame) else {
+            return Ok(page);
+        };
+        let total =
+            Some(saved + range.len() + Undo::OVERHEAD).filter(|&total| total < PAYLOAD_SIZE);
+        if total.is_none() {
+            range = 0..PAYLOAD_SIZE;
+        }
+        let undo = &pool.member.slot().undo;
+        if !undo.has_room(range.len()) {
+            borrow_frame(pool, &mut self.borrowed)?;
+        }
+        // SAFETY: we are the slot, and there is room.
+        unsafe {
+            undo.save(
+                &pool.member.segment,
+                frame,
+                HEADER_SIZE + range.start,
+                &payload[range],
+            )
+        };
+        page.undo_bytes = total;
+        Ok(page)
+    }
+}
+
+#[cold]
+fn borrow_frame(pool: &Pool, borrowed: &mut Vec<FrameId>) -> Result<()> {
+    let frame = pool.empty_frame(&Access::default())?;
+    borrowed.push(frame);
+    pool.member.slot().undo.borrow(frame);
+    crash_point!("change.undo_borrowed");
+    Ok(())
+}

@@ -1,0 +1,78 @@
+//! Checkpoints. One writes no WAL, and can be killed at any step:
+//!
+//! 1. Move the redo point, and wait until the records before it are applied.
+//! 2. Write every page that is dirty from before it.
+//! 3. Take the catalog, and sync the files that changed and their directory.
+//! 4. Flush the WAL to its tail, since the catalog may reflect later records.
+//! 5. Replace the control file, and only then recycle the WAL.
+
+mod pace;
+mod pages;
+pub(crate) mod resident;
+mod sync;
+
+use std::sync::atomic::Ordering::SeqCst;
+
+use shmem_layout::crash_point;
+
+pub(crate) use self::pace::Pace;
+use crate::files::control::Control;
+use crate::run::Member;
+use crate::settings::{Key, Values};
+use crate::writeback::Writeback;
+use crate::{Result, wal};
+
+/// What a slot's hold on the WAL becomes when it is taken away.
+pub(crate) const BROKEN_HOLD: u64 = u64::MAX;
+
+/// Takes a checkpoint. Only one member at a time may.
+pub(crate) fn checkpoint(member: &Member, writeback: &mut Writeback, mut pace: Pace) -> Result<()> {
+    let (head, files) = (member.head(), member.files());
+    let (redo, clean) = wal::under_insert_lock(member, |wal| (wal.move_redo(), wal.is_closed()))?;
+    crash_point!("checkpoint.redo_moved");
+    wal::flush(member, redo)?;
+    wal::await_applied(member, redo)?;
+
+    let written = pages::write_dirty(member, writeback, redo, &mut pace);
+    writeback.finish(member).and(written)?;
+    crash_point!("checkpoint.pages_written");
+
+    let catalog = sync::sync_files(member, &pace)?;
+    crash_point!("checkpoint.files_synced");
+
+    let wal_end = head.wal.tail();
+    wal::flush(member, wal_end)?;
+    let (wal_file_bytes, salt) = (files.wal_file_bytes(), head.run.salt.load(SeqCst));
+    let _writing = member.writing()?;
+    files.replace_control(&Control {
+        clean,
+        wal_file_bytes,
+        salt,
+        redo,
+        wal_end,
+        ..catalog
+    })?;
+    head.checkpoints.durable_redo.store(redo, SeqCst);
+    crash_point!("checkpoint.recorded");
+
+    files.recycle_wal(oldest_needed(member, redo), head.get(Key::MaxWalSize))
+}
+
+/// Where the WAL must be kept from. A hold that would keep twice the limit is taken away, so
+/// that its snapshot fails and the writers do not.
+fn oldest_needed(member: &Member, redo: u64) -> u64 {
+    let oldest_allowed = member
+        .head()
+        .wal
+        .tail()
+        .saturating_sub(2 * member.head().get(Key::MaxWalSize))
+        .min(redo);
+    let mut oldest = redo;
+    for (_, slot) in member.segment.used_slots() {
+        let expires = |hold| (hold != 0 && hold < oldest_allowed).then_some(BROKEN_HOLD);
+        if let Err(hold @ 1..) = slot.wal_hold.fetch_update(SeqCst, SeqCst, expires) {
+            oldest = oldest.min(hold);
+        }
+    }
+    oldest
+}

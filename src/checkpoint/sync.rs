@@ -1,0 +1,125 @@
+//! Taking the catalog for a checkpoint, and making the files that it describes durable.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::atomic::Ordering::SeqCst;
+
+use shmem_layout::{ForkState, Phase, crash_point};
+
+use super::Pace;
+use crate::catalog::describe;
+use crate::files::control::Control;
+use crate::files::{DATA_DIR, FileId, ForkId, SEGMENT_PAGES};
+use crate::run::Member;
+use crate::{Context, Result};
+
+/// A live fork, as the checkpoint found it.
+struct Taken<'s> {
+    state: &'s ForkState,
+    pages: u64,
+    /// Bit `segment % 64` is set if that file must be synced.
+    owed: u64,
+    /// It has been truncated since the last checkpoint, whose lengths no longer hold.
+    was_cut: bool,
+}
+
+impl Taken<'_> {
+    /// Space past the size may be given back without a record, so it is not vouched for.
+    fn within_size(&self, file: FileId, pages: u64) -> u32 {
+        pages
+            .min(self.pages.saturating_sub(file.first_block()))
+            .min(SEGMENT_PAGES) as u32
+    }
+}
+
+/// Syncs what has changed and removes orphans. Returns a control file with the catalog filled in.
+pub(super) fn sync_files(member: &Member, pace: &Pace) -> Result<Control> {
+    let (head, files) = (member.head(), member.files());
+    let previous = files.control()?;
+    let mut control = Control::default();
+
+    // Every id below this has its entry by now, unless it is gone for good.
+    let issued = head.catalog.next_id.load(SeqCst);
+    let (mut forks, mut in_use) = (HashMap::new(), HashSet::new());
+    for entry in member.segment.relations().entries {
+        let (key, phase) = entry.status();
+        if phase != Phase::Free {
+            in_use.insert(entry.locked_id());
+        }
+        let Some(relation) = (phase == Phase::Live)
+            .then(|| describe(entry, key))
+            .flatten()
+        else {
+            continue;
+        };
+        for (index, state) in entry
+            .forks
+            .iter()
+            .enumerate()
+            .filter(|(_, state)| state.segments.load(SeqCst) != 0)
+        {
+            let was_cut = state.cut_lsn.load(SeqCst) > previous.redo;
+            let taken = Taken {
+                state,
+                pages: relation.pages[index],
+                owed: state.begin_sync(),
+                was_cut,
+            };
+            forks.insert(ForkId::new(relation.id, index), taken);
+        }
+        control.relations.push(relation);
+    }
+    control.next_id = head.catalog.next_id.load(SeqCst);
+
+    for (&file, &pages) in &previous.synced {
+        if let Some(fork) = forks.get(&file.fork).filter(|fork| !fork.was_cut) {
+            control
+                .synced
+                .insert(file, fork.within_size(file, pages.into()));
+        }
+    }
+    let mut owed = Vec::new();
+    for file in files.list()? {
+        let relation = file.fork.relation();
+        match forks.get(&file.fork) {
+            Some(fork)
+                if fork.owed >> (file.segment % 64) & 1 != 0
+                    || !control.synced.contains_key(&file) =>
+            {
+                owed.push((file, fork))
+            }
+            None if relation < issued && !in_use.contains(&relation) => {
+                let _writing = member.writing()?;
+                files.remove(file)?;
+            }
+            _ => {}
+        }
+    }
+
+    if head.checkpoints.sync_in_doubt.swap(1, SeqCst) != 0 {
+        // The last checkpointer's sync may have been told of an error that no later one would
+        // be. The descriptor from the run's start still shows it.
+        files.synced(".", files.disk.sync_everything())?;
+    }
+    let synced = owed
+        .iter()
+        .enumerate()
+        .try_for_each(|(done, &(file, fork))| {
+            if done > 0 {
+                pace.pause_in_syncing(member, done, owed.len());
+            }
+            let pages = fork.within_size(file, files.sync(file, member.counters(Context::Normal))?);
+            crash_point!("checkpoint.file_synced");
+            // A file that has been cut behind our back stays known as cut.
+            control
+                .synced
+                .entry(file)
+                .and_modify(|known| *known = pages.max(*known))
+                .or_insert(pages);
+            Ok(())
+        });
+    let synced = synced.and_then(|()| files.sync_dir(DATA_DIR));
+    head.checkpoints.sync_in_doubt.store(0, SeqCst);
+    synced?;
+    forks.values().for_each(|fork| fork.state.end_sync());
+    Ok(control)
+}

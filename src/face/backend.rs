@@ -1,0 +1,294 @@
+//! Backends, and the guards on pages that they read.
+
+use std::cell::RefCell;
+use std::ops::Deref;
+use std::ptr::NonNull;
+use std::time::{Duration, Instant};
+
+use shmem_layout::{FrameId, Tag};
+
+use super::{Block, Change, ReadStream, Ring, Store, recorder};
+use crate::change::OpenChange;
+use crate::files::page::HEADER_SIZE;
+use crate::pool::{Access, Pool, Share, stale_handle};
+use crate::run::Member;
+use crate::sys::{Birth, Watch};
+use crate::{Error, ErrorKind, Lsn, PAYLOAD_SIZE, Result, RingKind, wal};
+
+/// One thread's way to read and change pages.
+///
+/// It holds one of the group's slots. If its process is killed, the others undo its open change
+/// and free whatever it held. Two backends in one thread must not wait for each other's pages,
+/// since no deadlock can be seen there.
+pub struct Backend {
+    store: Store,
+    pub(crate) pool: Pool,
+    pub(super) open_change: RefCell<OpenChange>,
+    /// The run's salt and birth, where a hit finds them.
+    pub(super) salt: u64,
+    birth: Birth,
+    _watch: Watch,
+}
+
+impl Backend {
+    pub(super) fn new(store: &Store) -> Result<Self> {
+        let member = Member::backend(&store.run)?;
+        Ok(Self {
+            store: store.clone(),
+            _watch: Watch::new(member.segment.clone(), member.id),
+            pool: Pool::new(member),
+            open_change: RefCell::default(),
+            salt: store.salt(),
+            birth: store.run.birth,
+        })
+    }
+
+    /// The store that it belongs to.
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    #[inline]
+    pub(super) fn is_forked(&self) -> bool {
+        self.birth.is_forked()
+    }
+
+    /// The block's tag, if an access to it needs nothing out of the ordinary.
+    #[inline]
+    fn plain_tag(&self, block: Block) -> Option<Tag> {
+        block
+            .tag_in(self.salt)
+            .filter(|_| !self.is_forked() && !self.pool.member.head().run.needs_attention())
+    }
+
+    /// What every access to a page starts with.
+    #[inline]
+    pub(crate) fn admit(&self, block: Block, write: bool) -> Result<Tag> {
+        if let Some(tag) = self.plain_tag(block) {
+            return Ok(tag);
+        }
+        self.store.run.check()?;
+        let tag = block.tag_in(self.salt).ok_or_else(stale_handle)?;
+        recorder::note(&self.pool.member, tag, write);
+        Ok(tag)
+    }
+
+    #[inline]
+    pub(super) fn payload(&self, frame: FrameId) -> NonNull<[u8; PAYLOAD_SIZE]> {
+        // SAFETY: the payload is the rest of the page.
+        unsafe {
+            self.pool
+                .member
+                .segment
+                .page(frame)
+                .byte_add(HEADER_SIZE)
+                .cast()
+        }
+    }
+
+    #[inline]
+    pub(super) fn guard(&self, share: Share) -> PageRef<'_> {
+        PageRef {
+            backend: self,
+            share,
+            payload: self.payload(share.frame),
+        }
+    }
+
+    /// Reads a page, and keeps it from changing for as long as the guard lives. It waits for a
+    /// change that holds the page. A page in the pool costs no copy, allocation or system call.
+    ///
+    /// # Errors
+    /// [`PastEnd`](ErrorKind::PastEnd), [`StaleHandle`](ErrorKind::StaleHandle),
+    /// [`Damaged`](ErrorKind::Damaged), [`OwnPage`](ErrorKind::OwnPage) if this backend's change
+    /// holds it, and the retryable [`Deadlock`](ErrorKind::Deadlock) and
+    /// [`PoolExhausted`](ErrorKind::PoolExhausted).
+    #[inline]
+    pub fn read(&self, block: Block) -> Result<PageRef<'_>> {
+        let hit = self
+            .plain_tag(block)
+            .and_then(|tag| self.pool.share_if_resident(tag, &Access::default()));
+        let share = match hit {
+            Some(share) => share,
+            None => self.share(block, &Access::default())?,
+        };
+        Ok(self.guard(share))
+    }
+
+    #[inline(never)]
+    pub(super) fn share(&self, block: Block, access: &Access<'_>) -> Result<Share> {
+        self.pool.share(self.admit(block, false)?, access)
+    }
+
+    /// [`Backend::read`], or `None` where that would wait for somebody else.
+    ///
+    /// # Errors
+    /// Those of [`Backend::read`].
+    pub fn try_read(&self, block: Block) -> Result<Option<PageRef<'_>>> {
+        unless_timed_out(self.read_within(block, Duration::ZERO))
+    }
+
+    /// [`Backend::read`], with a limit on waiting for somebody else.
+    ///
+    /// # Errors
+    /// Those of [`Backend::read`], and [`TimedOut`](ErrorKind::TimedOut).
+    pub fn read_within(&self, block: Block, timeout: Duration) -> Result<PageRef<'_>> {
+        let access = Access {
+            deadline: Instant::now().checked_add(timeout),
+            ..Access::default()
+        };
+        self.share(block, &access).map(|share| self.guard(share))
+    }
+
+    /// Hints that a page will soon be wanted. If it is in the pool, its start is pulled into the
+    /// CPU's cache. To read ahead from disk, use a [stream](Backend::stream).
+    #[inline]
+    pub fn prefetch(&self, block: Block) {
+        if let Some(tag) = block.tag_in(self.salt) {
+            self.pool.prefetch(tag);
+        }
+    }
+
+    /// Starts an atomic change.
+    ///
+    /// # Errors
+    /// [`ChangeInProgress`](ErrorKind::ChangeInProgress), if one is open or has been forgotten.
+    #[inline]
+    pub fn change(&self) -> Result<Change<'_>> {
+        Change::begin(self, None)
+    }
+
+    /// Returns once every commit up to `lsn` is durable. Processes that flush at about the same
+    /// time share one sync. A commit that nobody flushes is durable within `wal_flush_delay`.
+    ///
+    /// # Errors
+    /// [`DiskFull`](ErrorKind::DiskFull), [`Io`](ErrorKind::Io) and
+    /// [`Poisoned`](ErrorKind::Poisoned), all with an [unknown](crate::Outcome::Unknown) outcome.
+    pub fn flush(&self, lsn: Lsn) -> Result<()> {
+        let member = &self.pool.member;
+        if self.is_forked() {
+            return Err(member.run.refusal());
+        }
+        if lsn.0 > member.head().wal.flushed() && lsn.0 > member.head().wal.tail() {
+            let message = format!(
+                "LSN {lsn} is past the end of the WAL; flush an LSN that a commit to this store returned"
+            );
+            return Err(Error::new(ErrorKind::InvalidInput, message).with_lsn(lsn));
+        }
+        wal::commit(member, lsn.0).map_err(Error::unknown)
+    }
+
+    /// How far commits are durable now.
+    pub fn durable_lsn(&self) -> Lsn {
+        Lsn(self.pool.member.head().wal.flushed())
+    }
+
+    /// A small set of frames to do bulk work through, so that it leaves the rest of the pool alone.
+    pub fn ring(&self, kind: RingKind) -> Ring<'_> {
+        Ring::new(self, kind)
+    }
+
+    /// Reads `blocks` in order, while later ones are fetched ahead in combined reads.
+    pub fn stream<I: IntoIterator<Item = Block>>(&self, blocks: I) -> ReadStream<'_, I::IntoIter> {
+        ReadStream::new(self, None, blocks.into_iter())
+    }
+}
+
+pub(super) fn unless_timed_out<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::TimedOut => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+impl Drop for Backend {
+    fn drop(&mut self) {
+        let forked = self.is_forked();
+        let change = self.open_change.get_mut();
+        // It has been forgotten.
+        if change.is_open() && !forked {
+            change.roll_back(&self.pool);
+        }
+    }
+}
+
+impl std::fmt::Debug for Backend {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Backend")
+            .field("store", &self.store.path())
+            .field("slot", &self.pool.member.id.index())
+            .finish()
+    }
+}
+
+/// A page that is being read: its [`PAYLOAD_SIZE`] bytes, in the pool itself.
+///
+/// The bytes never change while it lives, whoever dies. Guards can be dropped in any order.
+pub struct PageRef<'b> {
+    backend: &'b Backend,
+    share: Share,
+    payload: NonNull<[u8; PAYLOAD_SIZE]>,
+}
+
+impl PageRef<'_> {
+    /// The LSN of the last commit that changed the page, or zero if none has.
+    #[inline]
+    pub fn lsn(&self) -> Lsn {
+        Lsn(self
+            .backend
+            .pool
+            .member
+            .segment
+            .frame(self.share.frame)
+            .lsn())
+    }
+
+    /// The page's address.
+    #[inline]
+    pub fn block(&self) -> Block {
+        Block::new(
+            self.backend.salt,
+            self.backend
+                .pool
+                .member
+                .segment
+                .frame(self.share.frame)
+                .tag(),
+        )
+    }
+}
+
+impl Deref for PageRef<'_> {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        // SAFETY: we share the frame, which bars writers in every process (rules 1 and 2). The
+        // backend keeps it mapped, and a forked child has a private copy in its place.
+        unsafe { self.payload.as_ref() }
+    }
+}
+
+impl AsRef<[u8]> for PageRef<'_> {
+    fn as_ref(&self) -> &[u8] {
+        self
+    }
+}
+
+impl Drop for PageRef<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if !self.backend.is_forked() {
+            self.backend.pool.unshare(self.share);
+        }
+    }
+}
+
+impl std::fmt::Debug for PageRef<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("PageRef")
+            .field("block", &self.block().number())
+            .field("lsn", &self.lsn())
+            .finish()
+    }
+}

@@ -1,0 +1,328 @@
+//! Changes, and the handles on their pages.
+
+use std::mem::ManuallyDrop;
+use std::ops::{Deref, Range};
+use std::ptr::NonNull;
+use std::time::{Duration, Instant};
+
+use shmem_layout::FrameId;
+
+use super::backend::unless_timed_out;
+use super::{Backend, Block, Relation};
+use crate::pool::{Access, RingState, stale_handle};
+use crate::{Error, ErrorKind, Lsn, PAYLOAD_SIZE, Result};
+
+/// An atomic change to any pages of any relations. Dropping it rolls it back.
+///
+/// It holds each of its pages alone until it ends, so keep it short: it is not a transaction.
+/// Changes that take pages in one order never deadlock. Of two that do not, one gets the
+/// retryable [`Deadlock`](ErrorKind::Deadlock), and should be dropped and tried again.
+///
+/// ```
+/// # let scratch = tempfile::tempdir()?;
+/// # let store = millpond::Store::open(scratch.path())?;
+/// let (log, backend) = (store.relation("log")?, store.backend()?);
+///
+/// let change = backend.change()?;
+/// let mut page = change.next_page(&log)?;
+/// page.write(0, b"first")?;
+/// let block = page.block();
+/// change.commit()?;
+///
+/// let change = backend.change()?;
+/// change.page(block)?.bytes_mut(0..5)?.reverse();
+/// drop(change);
+/// assert_eq!(&backend.read(block)?[..5], b"first");
+/// # millpond::stop(scratch.path())?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Debug)]
+#[must_use = "a change is rolled back unless it is committed"]
+pub struct Change<'b> {
+    backend: &'b Backend,
+    ring: Option<&'b RingState>,
+}
+
+impl<'b> Change<'b> {
+    #[inline]
+    pub(super) fn begin(backend: &'b Backend, ring: Option<&'b RingState>) -> Result<Self> {
+        backend.pool.member.run.check()?;
+        backend.open_change.borrow_mut().begin(&backend.pool)?;
+        Ok(Self { backend, ring })
+    }
+
+    #[inline]
+    fn access(&self, deadline: Option<Instant>) -> Access<'b> {
+        Access {
+            ring: self.ring,
+            deadline,
+            foreseen: false,
+        }
+    }
+
+    #[inline]
+    fn handle(&self, (place, frame): (usize, FrameId)) -> PageMut<'_> {
+        PageMut {
+            backend: self.backend,
+            place,
+            frame,
+            payload: self.backend.payload(frame),
+        }
+    }
+
+    #[inline]
+    fn page_by(&self, block: Block, deadline: Option<Instant>) -> Result<PageMut<'_>> {
+        let tag = self.backend.admit(block, true)?;
+        let added = self.backend.open_change.borrow_mut().add(
+            &self.backend.pool,
+            tag,
+            &self.access(deadline),
+        )?;
+        Ok(self.handle(added))
+    }
+
+    /// Adds a page, once nobody else holds it.
+    ///
+    /// # Errors
+    /// Those of [`Backend::read`]. [`OwnPage`](ErrorKind::OwnPage) if this backend holds the page
+    /// already, in any way, and [`TooLarge`](ErrorKind::TooLarge) past
+    /// [`MAX_CHANGE_PAGES`](crate::MAX_CHANGE_PAGES). The change stays open, as it was.
+    #[inline]
+    pub fn page(&self, block: Block) -> Result<PageMut<'_>> {
+        self.page_by(block, None)
+    }
+
+    /// [`Change::page`], or `None` where that would wait for somebody else.
+    ///
+    /// # Errors
+    /// Those of [`Change::page`].
+    pub fn try_page(&self, block: Block) -> Result<Option<PageMut<'_>>> {
+        unless_timed_out(self.page_within(block, Duration::ZERO))
+    }
+
+    /// [`Change::page`], with a limit on waiting for somebody else.
+    ///
+    /// # Errors
+    /// Those of [`Change::page`], and [`TimedOut`](ErrorKind::TimedOut).
+    pub fn page_within(&self, block: Block, timeout: Duration) -> Result<PageMut<'_>> {
+        self.page_by(block, Instant::now().checked_add(timeout))
+    }
+
+    /// Adds a page of zeros at a block that has never been written, without a read if it is past
+    /// the end. At commit the fork grows to include it, and any gap before it reads as zeros.
+    ///
+    /// # Errors
+    /// [`BlockInUse`](ErrorKind::BlockInUse), [`DiskFull`](ErrorKind::DiskFull), and those of
+    /// [`Change::page`].
+    pub fn new_page(&self, block: Block) -> Result<PageMut<'_>> {
+        let tag = self.backend.admit(block, true)?;
+        let added = self.backend.open_change.borrow_mut().add_new(
+            &self.backend.pool,
+            tag,
+            &self.access(None),
+        )?;
+        Ok(self.handle(added))
+    }
+
+    /// [`Change::new_page`] at the next unused block, which nobody else is given. If the change
+    /// is rolled back, that block may be left as a gap.
+    ///
+    /// # Errors
+    /// [`DiskFull`](ErrorKind::DiskFull), and those of [`Change::page`].
+    pub fn next_page(&self, relation: &Relation) -> Result<PageMut<'_>> {
+        self.backend.pool.member.run.check()?;
+        let tag = relation
+            .block(0)
+            .tag_in(self.backend.salt)
+            .ok_or_else(stale_handle)?;
+        let added = self.backend.open_change.borrow_mut().add_next(
+            &self.backend.pool,
+            tag,
+            &self.access(None),
+        )?;
+        let page = self.handle(added);
+        // Only now is there a block to record.
+        self.backend.admit(page.block(), true).map(|_| page)
+    }
+
+    /// Lets go of a page that turned out not to need changing.
+    ///
+    /// # Errors
+    /// [`InvalidInput`](ErrorKind::InvalidInput) if it is new, modified or another change's. It
+    /// then stays where it is.
+    pub fn release(&self, page: PageMut<'_>) -> Result<()> {
+        page.check(&(0..0))?;
+        if !std::ptr::eq(page.backend, self.backend) {
+            return Err(Error::new(
+                ErrorKind::InvalidInput,
+                "the page is another change's; release it there",
+            ));
+        }
+        self.backend
+            .open_change
+            .borrow_mut()
+            .release(&self.backend.pool, page.place)
+    }
+
+    /// Logs the change and makes all of it visible at once. It is durable once the returned LSN
+    /// is [flushed](Backend::flush). A change that modified nothing logs nothing, and returns the
+    /// latest LSN among the pages that it held.
+    ///
+    /// # Errors
+    /// The change is then rolled back. [`StaleHandle`](ErrorKind::StaleHandle) if a relation has
+    /// been dropped, the retryable [`Busy`](ErrorKind::Busy) if one is being copied, and
+    /// [`DiskFull`](ErrorKind::DiskFull).
+    #[inline]
+    pub fn commit(self) -> Result<Lsn> {
+        let backend = self.backend;
+        backend.pool.member.run.check()?;
+        let lsn = backend.open_change.borrow_mut().commit(&backend.pool)?;
+        let _committed = ManuallyDrop::new(self);
+        Ok(Lsn(lsn))
+    }
+}
+
+impl Drop for Change<'_> {
+    fn drop(&mut self) {
+        if !self.backend.is_forked() {
+            self.backend
+                .open_change
+                .borrow_mut()
+                .roll_back(&self.backend.pool);
+        }
+    }
+}
+
+/// A page in a [`Change`]: its [`PAYLOAD_SIZE`] bytes, in the pool itself.
+///
+/// The change holds the lock, so dropping this handle does nothing. Each edit first saves what it
+/// overwrites. It can fail with [`InvalidInput`](ErrorKind::InvalidInput) for a range outside the
+/// payload, and with [`PoolExhausted`](ErrorKind::PoolExhausted) if a large change finds no room
+/// for that; the page is then as it was.
+pub struct PageMut<'c> {
+    backend: &'c Backend,
+    place: usize,
+    frame: FrameId,
+    payload: NonNull<[u8; PAYLOAD_SIZE]>,
+}
+
+impl PageMut<'_> {
+    #[inline]
+    fn check(&self, range: &Range<usize>) -> Result<()> {
+        if self.backend.is_forked() {
+            return Err(self.backend.pool.member.run.refusal());
+        }
+        if range.start <= range.end && range.end <= PAYLOAD_SIZE {
+            Ok(())
+        } else {
+            Err(outside(range.clone()))
+        }
+    }
+
+    #[inline]
+    fn bytes(&mut self) -> &mut [u8] {
+        // SAFETY: the change owns the frame and has waited out its readers (rule 1), and this is
+        // the one handle on it.
+        unsafe { self.payload.as_mut() }
+    }
+
+    /// Puts `bytes` at `offset`.
+    ///
+    /// # Errors
+    /// See [`PageMut`].
+    #[inline]
+    pub fn write(&mut self, offset: usize, bytes: &[u8]) -> Result<()> {
+        self.check(&(offset..offset.saturating_add(bytes.len())))?;
+        if bytes.is_empty() {
+            return Ok(());
+        }
+        let (backend, place) = (self.backend, self.place);
+        backend
+            .open_change
+            .borrow_mut()
+            .write(&backend.pool, place, self.bytes(), offset, bytes)
+    }
+
+    /// Lends out a range to be changed in place. All of it is logged, changed or not.
+    ///
+    /// # Errors
+    /// See [`PageMut`].
+    #[inline]
+    pub fn bytes_mut(&mut self, range: Range<usize>) -> Result<&mut [u8]> {
+        self.check(&range)?;
+        if !range.is_empty() {
+            self.backend.open_change.borrow_mut().lend(
+                &self.backend.pool,
+                self.place,
+                self,
+                range.clone(),
+            )?;
+        }
+        Ok(&mut self.bytes()[range])
+    }
+
+    /// Copies `from` to the offset `to`, which may overlap. It takes 7 bytes of WAL, however long.
+    ///
+    /// # Errors
+    /// See [`PageMut`].
+    pub fn copy_within(&mut self, from: Range<usize>, to: usize) -> Result<()> {
+        self.check(&from)?;
+        self.check(&(to..to.saturating_add(from.len())))?;
+        if from.is_empty() {
+            return Ok(());
+        }
+        let (backend, place) = (self.backend, self.place);
+        backend
+            .open_change
+            .borrow_mut()
+            .copy_within(&backend.pool, place, self.bytes(), from, to)
+    }
+
+    /// The LSN of the last commit that changed the page, or zero if none has.
+    #[inline]
+    pub fn lsn(&self) -> Lsn {
+        Lsn(self.backend.pool.member.segment.frame(self.frame).lsn())
+    }
+
+    /// The page's address.
+    #[inline]
+    pub fn block(&self) -> Block {
+        Block::new(
+            self.backend.salt,
+            self.backend.pool.member.segment.frame(self.frame).tag(),
+        )
+    }
+}
+
+#[cold]
+fn outside(range: Range<usize>) -> Error {
+    Error::new(
+        ErrorKind::InvalidInput,
+        format!("bytes {range:?} are not within a page's payload; keep to 0..{PAYLOAD_SIZE}"),
+    )
+}
+
+impl Deref for PageMut<'_> {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        // SAFETY: the change owns the frame (rule 1), and only this handle can change it.
+        unsafe { self.payload.as_ref() }
+    }
+}
+
+impl AsRef<[u8]> for PageMut<'_> {
+    fn as_ref(&self) -> &[u8] {
+        self
+    }
+}
+
+impl std::fmt::Debug for PageMut<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("PageMut")
+            .field("block", &self.block().number())
+            .field("lsn", &self.lsn())
+            .finish()
+    }
+}

@@ -1,0 +1,123 @@
+//! How a store is opened.
+
+use std::path::Path;
+
+use super::Store;
+use crate::group::{self, Opening};
+use crate::recovery::Terms;
+use crate::settings::{Key, Overrides};
+use crate::{IoMode, Policy, Result, Writer};
+
+/// How to open a store.
+///
+/// Settings given here go over those in the store's `millpond.toml`. They take effect when the
+/// group starts: whoever joins a group that is in use gets the settings that it has.
+///
+/// ```
+/// # let scratch = tempfile::tempdir()?;
+/// # let dir = scratch.path();
+/// use millpond::{IoMode, Options};
+///
+/// let store = Options::new()
+///     .pool_size(16 << 20)
+///     .io(IoMode::Buffered)
+///     .set("backend.budget", "100us")?
+///     .open(dir)?;
+/// assert_eq!(store.stats().pool_pages, 2048);
+/// # millpond::stop(dir)?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Options {
+    pub(crate) opening: Opening,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            opening: Opening {
+                create: true,
+                start: true,
+                overrides: Overrides::default(),
+                terms: Terms::default(),
+            },
+        }
+    }
+}
+
+impl Options {
+    /// The options of [`Store::open`].
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Whether to create a store in a missing or empty directory. On by default.
+    pub fn create(mut self, create: bool) -> Self {
+        self.opening.create = create;
+        self
+    }
+
+    /// Whether to start the group if it is not running. On by default.
+    pub fn start(mut self, start: bool) -> Self {
+        self.opening.start = start;
+        self
+    }
+
+    /// The size of the pool. The default is 128 MiB, or what fits in shared memory.
+    pub fn pool_size(mut self, bytes: u64) -> Self {
+        // Zero would mean the default, and deserves the same refusal as one byte.
+        self.opening.overrides.put(Key::PoolSize, bytes.max(1));
+        self
+    }
+
+    /// How data files are read and written.
+    pub fn io(mut self, mode: IoMode) -> Self {
+        self.opening.overrides.put(Key::Io, mode as u64);
+        self
+    }
+
+    /// Any setting, spelt as in `millpond.toml`.
+    ///
+    /// # Errors
+    /// [`BadSetting`](crate::ErrorKind::BadSetting), which names the nearest right key or value.
+    pub fn set(mut self, key: &str, value: &str) -> Result<Self> {
+        self.opening.overrides.set(key, value).map(|()| self)
+    }
+
+    /// How one kind of writer combines its writes.
+    pub fn policy(mut self, writer: Writer, policy: Policy) -> Self {
+        self.opening.overrides.put_policy(writer, policy);
+        self
+    }
+
+    /// Whether recovery may end the WAL where it is damaged, instead of refusing the store.
+    /// That gives up every commit from there on, and may leave some of them half applied.
+    pub fn discard_damaged_wal(mut self, discard: bool) -> Self {
+        self.opening.terms.discard_damaged_wal = discard;
+        self
+    }
+
+    /// Joins the store's group, or recovers the store and starts one.
+    ///
+    /// # Errors
+    /// Among others: [`NotAStore`](crate::ErrorKind::NotAStore),
+    /// [`BadSetting`](crate::ErrorKind::BadSetting),
+    /// [`SharedMemory`](crate::ErrorKind::SharedMemory) and
+    /// [`Damaged`](crate::ErrorKind::Damaged).
+    pub fn open(&self, dir: impl AsRef<Path>) -> Result<Store> {
+        group::open(dir.as_ref(), &self.opening).map(Store::new)
+    }
+
+    /// Makes this process the group's supervisor, until SIGTERM, SIGINT or [`stop`](crate::stop).
+    /// SIGHUP reloads `millpond.toml`. `ready` is called once, when the group is up.
+    ///
+    /// This is the only call that installs signal handlers. The other roles log to this process's
+    /// standard error, and the supervisor through `tracing`.
+    ///
+    /// # Errors
+    /// Those of [`Options::open`], and [`AlreadyRunning`](crate::ErrorKind::AlreadyRunning).
+    pub fn serve(&self, dir: impl AsRef<Path>, ready: impl FnOnce()) -> Result<()> {
+        group::serve(dir.as_ref(), &self.opening, ready)
+    }
+}

@@ -1,0 +1,252 @@
+//! Making a store out of a snapshot: putting its files in place, and recovering.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use nix::fcntl::OFlag;
+
+use super::snapshot::whole_pages;
+use crate::files::control::{self, Control};
+use crate::files::wal::{self, BLOCK};
+use crate::files::{DATA_DIR, ForkId, SEGMENT_PAGES, failed, offset_of, page, pieces};
+use crate::group::directory::{IGNORED_NAMES, RESTORING_NAME, lay_out, make_durably};
+use crate::group::solo::SoloRun;
+use crate::io::{Disk, File, Open, RealDisk, read_all, write_all};
+use crate::recovery::Terms;
+use crate::settings::{Key, Overrides, Settings, Values};
+use crate::sys::Directory;
+use crate::{Error, ErrorKind, Fork, Options, PAGE_SIZE, Result};
+
+const POOL_BYTES: u64 = 16 << 20;
+/// No id or LSN in a store comes near this.
+const NUMBER_MAX: u64 = 1 << 60;
+/// The fewest bytes of log that can bring in a relation.
+const BYTES_PER_LOGGED_RELATION: u64 = 42;
+
+/// A store that is being made from what a [`Snapshot`](crate::Snapshot) gave.
+///
+/// Pages and log can be written in any order, from any thread. The directory does not open as a
+/// store until [`Restore::finish`] has returned, and dropping this removes what it made.
+#[derive(Debug)]
+#[must_use = "nothing is kept unless it is finished"]
+pub struct Restore {
+    disk: Arc<RealDisk>,
+    /// The marker, which also holds the log until the manifest says where that belongs.
+    log: Arc<dyn File>,
+    lsn_max: AtomicU64,
+    litter: Litter,
+}
+
+/// Removes a half-made store.
+#[derive(Debug)]
+struct Litter {
+    dir: Option<PathBuf>,
+    made_dir: bool,
+}
+
+impl Drop for Litter {
+    fn drop(&mut self) {
+        let Some(dir) = &self.dir else { return };
+        // The marker goes last. If anything stays, so does the refusal to open it.
+        let gone = |removed: std::io::Result<()>| crate::files::if_present(removed).is_ok();
+        let _ = [DATA_DIR, wal::DIR]
+            .iter()
+            .all(|name| gone(std::fs::remove_dir_all(dir.join(name))))
+            && [control::NAME, control::NEXT_NAME, RESTORING_NAME]
+                .iter()
+                .all(|name| gone(std::fs::remove_file(dir.join(name))))
+            && self.made_dir
+            && gone(std::fs::remove_dir(dir));
+    }
+}
+
+impl Restore {
+    /// Starts a restore into a missing or empty directory.
+    ///
+    /// # Errors
+    /// [`AlreadyExists`](ErrorKind::AlreadyExists) if it holds anything but a `millpond.toml`.
+    pub fn begin(dir: impl AsRef<Path>) -> Result<Self> {
+        let path = dir.as_ref();
+        let occupied = || {
+            let message = format!(
+                "{} is not an empty directory; restore into a missing or empty one",
+                path.display()
+            );
+            Error::new(ErrorKind::AlreadyExists, message).with_path(path)
+        };
+        let refused = |cause: std::io::Error| match cause.kind() {
+            std::io::ErrorKind::AlreadyExists | std::io::ErrorKind::NotADirectory => occupied(),
+            _ => Error::io(format_args!("restore into {}", path.display()), cause).with_path(path),
+        };
+        let access =
+            Settings::resolve(path.is_dir().then_some(path), &Overrides::default())?.access();
+        let made_dir = make_durably(path).map_err(refused)?;
+        let directory = Arc::new(Directory::open(path, access).map_err(refused)?);
+        let disk = Arc::new(RealDisk::new(Arc::clone(&directory)));
+        if !disk
+            .list(".")
+            .map_err(refused)?
+            .iter()
+            .all(|name| IGNORED_NAMES.contains(&name.as_str()))
+        {
+            return Err(occupied());
+        }
+        directory
+            .open_file(
+                RESTORING_NAME,
+                OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL,
+            )
+            .map_err(refused)?;
+        let litter = Litter {
+            dir: Some(directory.path().to_owned()),
+            made_dir,
+        };
+        disk.sync_dir(".")
+            .and_then(|()| disk.create_dir(DATA_DIR))
+            .and_then(|()| disk.create_dir(wal::DIR))
+            .map_err(refused)?;
+        let log = disk
+            .open(
+                RESTORING_NAME,
+                Open {
+                    create: false,
+                    direct: false,
+                },
+            )
+            .map_err(refused)?;
+        Ok(Self {
+            disk,
+            log,
+            lsn_max: AtomicU64::new(0),
+            litter,
+        })
+    }
+
+    fn on_file<T>(
+        &self,
+        verb: &str,
+        path: &str,
+        work: impl FnOnce(&dyn File) -> std::io::Result<T>,
+    ) -> Result<T> {
+        let file = self.disk.open(
+            path,
+            Open {
+                create: true,
+                direct: false,
+            },
+        );
+        file.and_then(|file| work(&*file))
+            .map_err(|cause| failed(&*self.disk, verb, path, cause))
+    }
+
+    /// Writes whole pages, as [`Snapshot::read`](crate::Snapshot::read) gave them.
+    ///
+    /// # Errors
+    /// [`Damaged`](ErrorKind::Damaged) if one fails its checksum,
+    /// [`InvalidInput`](ErrorKind::InvalidInput), [`DiskFull`](ErrorKind::DiskFull).
+    pub fn write_pages(&self, id: u64, fork: Fork, first: u64, pages: &[u8]) -> Result<()> {
+        let (count, fork) = (
+            whole_pages(first, pages)?,
+            ForkId::new(id % NUMBER_MAX, fork.index()),
+        );
+        for (block, page) in (first..).zip(pages.chunks_exact(PAGE_SIZE)) {
+            let Some(lsn) = page::check(page, fork, block).filter(|&lsn| lsn.max(id) < NUMBER_MAX)
+            else {
+                let message = format!(
+                    "block {block} of relation {id} fails its checksum; restore from another copy"
+                );
+                return Err(Error::new(ErrorKind::Damaged, message).with_block(block as u32));
+            };
+            self.lsn_max.fetch_max(lsn, Relaxed);
+        }
+        for piece in pieces(first..first + count, SEGMENT_PAGES) {
+            let (file, offset) = (fork.file_of(piece.start), offset_of(piece.start));
+            let bytes = &pages[(piece.start - first) as usize * PAGE_SIZE
+                ..(piece.end - first) as usize * PAGE_SIZE];
+            self.on_file("write", &file.path(), |file| {
+                write_all(file, &[bytes], offset).into_result()?;
+                file.start_writeback(offset..offset + bytes.len() as u64);
+                Ok(())
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Writes part of the snapshot's log.
+    ///
+    /// # Errors
+    /// [`DiskFull`](ErrorKind::DiskFull).
+    pub fn write_log(&self, offset: u64, bytes: &[u8]) -> Result<()> {
+        let written = write_all(&*self.log, &[bytes], offset.min(NUMBER_MAX)).into_result();
+        written
+            .map(drop)
+            .map_err(|cause| failed(&*self.disk, "write", RESTORING_NAME, cause))
+    }
+
+    /// Replays the first `log_len` bytes of the log, and leaves a durable, stopped store.
+    ///
+    /// With `only`, it keeps just the relations with those ids. Less than the whole log gives a
+    /// store that opens, but in which the later commits may be half there.
+    ///
+    /// # Errors
+    /// [`Damaged`](ErrorKind::Damaged) or [`Incompatible`](ErrorKind::Incompatible) for a bad
+    /// manifest, [`DiskFull`](ErrorKind::DiskFull).
+    pub fn finish(mut self, manifest: &[u8], log_len: u64, only: Option<&[u64]>) -> Result<()> {
+        let mut control = Control::decode(manifest, Path::new("the snapshot's manifest"))?;
+        (control.clean, control.wal_end) = (false, control.redo);
+        control.synced.clear();
+        let log_len = log_len.min(
+            self.log
+                .len()
+                .map_err(|cause| failed(&*self.disk, "examine", RESTORING_NAME, cause))?,
+        );
+        self.place_log(&control, log_len)?;
+        // The closing checkpoint syncs every file, as it has seen none of them before.
+        lay_out(&*self.disk, &control)?;
+
+        let mut opening = Options::new().create(false).pool_size(POOL_BYTES).opening;
+        let relations =
+            control.relations.len() as u64 + (log_len / BYTES_PER_LOGGED_RELATION).min(1 << 16);
+        opening
+            .overrides
+            .put(Key::MaxRelations, relations.clamp(16, 1 << 20));
+        opening
+            .overrides
+            .put(Key::MaxWalSize, 2 * control.wal_file_bytes.max(1 << 20));
+        opening.terms = Terms {
+            discard_damaged_wal: false,
+            restored_up_to: Some(self.lsn_max.load(Relaxed)),
+            only: only.map(<[u64]>::to_vec),
+        };
+        SoloRun::open_on(Arc::clone(&self.disk) as Arc<dyn Disk>, &opening)?.close()?;
+
+        shmem_layout::crash_point!("restore.recovered");
+        let unmarked = self
+            .disk
+            .remove(RESTORING_NAME)
+            .and_then(|()| self.disk.sync_dir("."));
+        unmarked.map_err(|cause| failed(&*self.disk, "remove", RESTORING_NAME, cause))?;
+        self.litter.dir = None;
+        Ok(())
+    }
+
+    /// Copies the log into the WAL's files.
+    fn place_log(&self, control: &Control, log_len: u64) -> Result<()> {
+        let (size, end) = (control.wal_file_bytes, control.redo + log_len);
+        let mut buffer = vec![0; log_len.min(1 << 20) as usize];
+        let mut position = control.redo;
+        while position < end {
+            let bytes =
+                &mut buffer[..(end - position).min(size - position % size).min(1 << 20) as usize];
+            self.on_file("write", &wal::path(position / size), |file| {
+                read_all(&*self.log, &mut [&mut *bytes], position - control.redo).into_result()?;
+                write_all(file, &[&wal::header()], 0).into_result()?;
+                write_all(file, &[bytes], BLOCK + position % size).into_result()?;
+                file.set_len(BLOCK + size)
+            })?;
+            position += bytes.len() as u64;
+        }
+        Ok(())
+    }
+}

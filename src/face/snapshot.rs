@@ -1,0 +1,343 @@
+//! Snapshots: the files as they are, and the WAL that makes them consistent.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Mutex};
+
+use crate::checkpoint::BROKEN_HOLD;
+use crate::files::control::Control;
+use crate::files::{FileId, ForkId, lock, page};
+use crate::io::{AlignedBuffer, DIRECT_ALIGN};
+use crate::recovery::Outline;
+use crate::run::{Member, Run};
+use crate::wal::record::Record;
+use crate::wal::{self, Reader};
+use crate::{Context, Error, ErrorKind, Fork, MAX_PAGES, PAGE_SIZE, RelationInfo, Result, change};
+
+/// Keeps the WAL from being recycled, until it is dropped, its process dies or it is too old.
+#[derive(Debug)]
+struct Hold(Member);
+
+impl Hold {
+    /// Whether what has been read so far was still held.
+    fn check(&self) -> Result<()> {
+        self.0.run.check()?;
+        if self.0.slot().wal_hold.load(SeqCst) != BROKEN_HOLD {
+            return Ok(());
+        }
+        let message = "the snapshot fell more than twice max_wal_size behind the writers; copy faster, or raise that setting";
+        Err(Error::new(ErrorKind::SnapshotTooOld, message))
+    }
+}
+
+/// A consistent copy of a running store, in the making. It blocks no writer, and reads the files
+/// and not the pool. [`Restore`](crate::Restore) turns what it gives back into a store.
+///
+/// Keep the [manifest](Snapshot::manifest), copy the pages of each batch of
+/// [relations](Snapshot::next_relations), then [finish](Snapshot::finish) and copy the log. The
+/// copy is the store as of the last batch. Every call can fail with
+/// [`SnapshotTooOld`](ErrorKind::SnapshotTooOld).
+///
+/// ```
+/// # let scratch = tempfile::tempdir()?;
+/// # let (dir, copy) = (scratch.path().join("store"), scratch.path().join("copy"));
+/// # let store = millpond::Store::open(&dir)?;
+/// # store.extend(&store.relation("accounts")?, 3)?;
+/// use millpond::{Fork, PAGE_SIZE, Restore};
+///
+/// let (mut snapshot, restore) = (store.snapshot()?, Restore::begin(&copy)?);
+/// let manifest = snapshot.manifest().to_vec();
+/// let mut page = vec![0; PAGE_SIZE];
+/// while let Some(relations) = snapshot.next_relations()? {
+///     for (id, fork) in relations.iter().flat_map(|r| Fork::ALL.map(|fork| (r.id, fork))) {
+///         for block in snapshot.extents(id, fork)?.into_iter().flatten() {
+///             snapshot.read(id, fork, block, &mut page)?;
+///             restore.write_pages(id, fork, block, &page)?;
+///         }
+///     }
+/// }
+/// let log = snapshot.finish()?;
+/// let mut bytes = vec![0; log.len() as usize];
+/// log.read_at(0, &mut bytes)?;
+/// restore.write_log(0, &bytes)?;
+/// restore.finish(&manifest, log.len(), None)?;
+///
+/// assert_eq!(millpond::Store::open(&copy)?.open_relation("accounts")?.pages()?, 3);
+/// # millpond::stop(dir)?;
+/// # millpond::stop(copy)?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Debug)]
+pub struct Snapshot {
+    hold: Hold,
+    control: Control,
+    manifest: Vec<u8>,
+    /// The catalog as of `end`.
+    outline: Outline,
+    end: u64,
+    /// The relations that have been given out, by id. `None` before the first batch.
+    given: Option<BTreeMap<u64, RelationInfo>>,
+    is_complete: bool,
+    files: BTreeSet<FileId>,
+    /// Pages that were torn or missing, and that only the log can vouch for.
+    suspects: Mutex<BTreeSet<(ForkId, u64)>>,
+}
+
+impl Snapshot {
+    pub(super) fn new(run: &Arc<Run>) -> Result<Self> {
+        let member = Member::utility(run)?;
+        // No checkpoint that misses this hold has a later redo point than the one asked for below.
+        let (hold, held) = (&member.slot().wal_hold, run.head().wal.tail());
+        hold.store(held, SeqCst);
+        change::checkpoint_now(&member)?;
+        let control = Control::read(&*run.files.disk)?;
+        let _ = hold.compare_exchange(held, control.redo, SeqCst, SeqCst);
+        shmem_layout::crash_point!("snapshot.held");
+        // A copy keeps its holes, so the lengths of these files say nothing about it.
+        let manifest = Control {
+            synced: BTreeMap::new(),
+            ..control.clone()
+        }
+        .encode();
+        Ok(Self {
+            hold: Hold(member),
+            manifest,
+            outline: Outline::of(&control),
+            end: control.redo,
+            control,
+            given: None,
+            is_complete: false,
+            files: BTreeSet::new(),
+            suspects: Mutex::default(),
+        })
+    }
+
+    /// What a restore needs besides the pages and the log. It has a checksum of its own.
+    pub fn manifest(&self) -> &[u8] {
+        &self.manifest
+    }
+
+    /// The next relations whose pages must be copied, or `None` when there are no more. The first
+    /// batch is all that there were at the start, and later ones were bulk-built since. Copy each
+    /// batch before asking for the next.
+    ///
+    /// # Errors
+    /// If the WAL cannot be flushed or read.
+    pub fn next_relations(&mut self) -> Result<Option<Vec<RelationInfo>>> {
+        self.hold.check()?;
+        let batch = match self.given {
+            None => self.outline.relations.values().cloned().collect(),
+            Some(_) if self.is_complete => return Ok(None),
+            Some(_) => {
+                self.catch_up()?;
+                let built = std::mem::take(&mut self.outline.built);
+                let built: Vec<_> = built
+                    .iter()
+                    .filter_map(|id| self.outline.relations.get(id))
+                    .cloned()
+                    .collect();
+                self.is_complete = built.is_empty();
+                if self.is_complete {
+                    return Ok(None);
+                }
+                built
+            }
+        };
+        self.files = self
+            .hold
+            .0
+            .files()
+            .list()?
+            .into_iter()
+            .chain(self.control.synced.keys().copied())
+            .collect();
+        self.given.get_or_insert_default().extend(
+            batch
+                .iter()
+                .map(|relation: &RelationInfo| (relation.id, relation.clone())),
+        );
+        Ok(Some(batch))
+    }
+
+    /// Follows the log to its tail, which is past every page that has been read.
+    fn catch_up(&mut self) -> Result<()> {
+        let member = &self.hold.0;
+        let tail = member.head().wal.tail();
+        wal::flush(member, tail)?;
+        let mut reader = Reader::new(member.files(), self.control.salt, self.end..tail);
+        while self.outline.note_all(&reader.next_batch()?) {}
+        self.end = reader.position;
+        self.hold.check()?;
+        if self.end < tail {
+            Err(wal::damage(member.files(), self.end, "is damaged"))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn given(&self, id: u64) -> Result<&RelationInfo> {
+        self.given.as_ref().and_then(|given| given.get(&id)).filter(|_| !self.is_complete).ok_or_else(|| {
+            let message = format!("relation {id} is not one to copy now; copy each batch from `next_relations` before asking for the next");
+            Error::new(ErrorKind::InvalidInput, message)
+        })
+    }
+
+    /// The blocks of a fork that must be copied. The rest are holes.
+    ///
+    /// # Errors
+    /// [`InvalidInput`](ErrorKind::InvalidInput) for a relation that no batch had.
+    pub fn extents(&self, id: u64, fork: Fork) -> Result<Vec<Range<u64>>> {
+        self.hold.check()?;
+        let (files, pages) = (self.hold.0.files(), self.given(id)?.pages[fork.index()]);
+        let fork = ForkId::new(id, fork.index());
+        let mut extents = Vec::new();
+        for &file in self.files.range(fork.file_of(0)..=fork.file_of(MAX_PAGES)) {
+            extents.extend(files.extents_in(file, pages)?);
+            let present = files.pages_in(file)?;
+            if self
+                .control
+                .synced
+                .get(&file)
+                .is_some_and(|&synced| present < synced.into())
+            {
+                lock(&self.suspects).insert((fork, file.first_block() + present));
+            }
+        }
+        Ok(extents)
+    }
+
+    /// Reads whole pages of [`PAGE_SIZE`] bytes from block `first` on, and checks them. One that
+    /// is torn by a write comes back as zeros, since the log then holds it. A buffer that is
+    /// aligned to 4096 bytes saves a copy.
+    ///
+    /// # Errors
+    /// [`InvalidInput`](ErrorKind::InvalidInput), [`Io`](ErrorKind::Io).
+    pub fn read(&self, id: u64, fork: Fork, first: u64, pages: &mut [u8]) -> Result<()> {
+        self.hold.check()?;
+        self.given(id)?;
+        let (member, fork, count) = (
+            &self.hold.0,
+            ForkId::new(id, fork.index()),
+            whole_pages(first, pages)?,
+        );
+        let started = member.now_ns();
+        if pages.as_ptr().addr().is_multiple_of(DIRECT_ALIGN) {
+            member.files().read_raw(fork, first, pages)?;
+        } else {
+            let mut aligned = AlignedBuffer::zeroed(pages.len());
+            member.files().read_raw(fork, first, &mut aligned)?;
+            pages.copy_from_slice(&aligned);
+        }
+        let counters = member.counters(Context::BulkRead);
+        counters.pages_read.add(count);
+        counters.read_ns.record(member.now_ns() - started);
+        for (block, page) in (first..).zip(pages.chunks_exact_mut(PAGE_SIZE)) {
+            if page::check(page, fork, block).is_none() {
+                page.fill(0);
+                lock(&self.suspects).insert((fork, block));
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives the log that makes the copied pages consistent.
+    ///
+    /// # Errors
+    /// [`Damaged`](ErrorKind::Damaged) if a page failed its checksum and the log has no image of
+    /// it, [`InvalidInput`](ErrorKind::InvalidInput) if there are relations left to copy.
+    pub fn finish(self) -> Result<SnapshotLog> {
+        if !self.is_complete {
+            return Err(Error::new(
+                ErrorKind::InvalidInput,
+                "the snapshot is not complete; call `next_relations` until it gives None",
+            ));
+        }
+        let (files, lsns) = (self.hold.0.files(), self.control.redo..self.end);
+        let mut suspects = std::mem::take(&mut *lock(&self.suspects));
+        suspects.retain(|&(fork, block)| {
+            self.outline.relations.contains_key(&fork.relation())
+                && !self.outline.is_cut_after(fork, block, 0)
+        });
+        let mut reader = Reader::new(files, self.control.salt, lsns.clone());
+        while !suspects.is_empty() {
+            let entries = reader.next_batch()?;
+            self.hold.check()?;
+            if entries.is_empty()
+                && let Some(&(fork, block)) = suspects.first()
+            {
+                let name = &self.outline.relations[&fork.relation()].name;
+                return Err(files.damage_in(name, fork, block, "fails its checksum or is lost"));
+            }
+            for entry in entries {
+                if let Record::Change(changes) = entry.record {
+                    for image in changes.filter(|change| change.is_image) {
+                        suspects.remove(&(image.fork, image.block.into()));
+                    }
+                }
+            }
+        }
+        Ok(SnapshotLog {
+            relations: self.outline.relations.into_values().collect(),
+            hold: self.hold,
+            lsns,
+        })
+    }
+}
+
+/// How many pages `bytes` are, if they are whole and fit in a fork from `first` on.
+pub(super) fn whole_pages(first: u64, bytes: &[u8]) -> Result<u64> {
+    let count = (bytes.len() / PAGE_SIZE) as u64;
+    if bytes.len().is_multiple_of(PAGE_SIZE) && first.saturating_add(count) <= MAX_PAGES {
+        return Ok(count);
+    }
+    let message = format!(
+        "{} bytes from block {first} are not whole pages within a relation; give a multiple of {PAGE_SIZE}",
+        bytes.len()
+    );
+    Err(Error::new(ErrorKind::InvalidInput, message))
+}
+
+/// The last part of a [`Snapshot`]. The store keeps it until this is dropped.
+#[derive(Debug)]
+pub struct SnapshotLog {
+    hold: Hold,
+    relations: Vec<RelationInfo>,
+    lsns: Range<u64>,
+}
+
+impl SnapshotLog {
+    /// The relations that a restore will have. Some may exist only in the log.
+    pub fn relations(&self) -> &[RelationInfo] {
+        &self.relations
+    }
+
+    /// The log's length in bytes.
+    pub fn len(&self) -> u64 {
+        self.lsns.end - self.lsns.start
+    }
+
+    /// Whether nothing was committed during the snapshot.
+    pub fn is_empty(&self) -> bool {
+        self.lsns.is_empty()
+    }
+
+    /// Fills `bytes` with the log from `offset` on.
+    ///
+    /// # Errors
+    /// [`InvalidInput`](ErrorKind::InvalidInput) past its end,
+    /// [`SnapshotTooOld`](ErrorKind::SnapshotTooOld), [`Io`](ErrorKind::Io).
+    pub fn read_at(&self, offset: u64, bytes: &mut [u8]) -> Result<()> {
+        if offset.saturating_add(bytes.len() as u64) > self.len() {
+            return Err(Error::new(
+                ErrorKind::InvalidInput,
+                format!(
+                    "the snapshot's log has {} bytes; read within them",
+                    self.len()
+                ),
+            ));
+        }
+        wal::read_bytes(self.hold.0.files(), self.lsns.start + offset, bytes)?;
+        self.hold.check()
+    }
+}

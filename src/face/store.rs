@@ -1,0 +1,327 @@
+//! The handle on a store.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use shmem_layout::{Message, RelationKey, Tag};
+
+use super::{Backend, Builder, Options, Recorder, Relation, Snapshot, Verification};
+use crate::pool::stale_handle;
+use crate::run::{Member, Run};
+use crate::settings::{self, Overrides, Values};
+use crate::{
+    Error, ErrorKind, Policy, Residency, Result, Role, Setting, Stats, Writer, catalog, change,
+    stats, wal,
+};
+
+/// An open store: a directory of relations, and the group of processes that share its pool.
+///
+/// It is cheap to clone, and can be used from any thread. A group that opening started stops
+/// soon after its last user has gone. In a forked child, open the store again.
+///
+/// Every call can fail with [`Stopped`](ErrorKind::Stopped) or [`Poisoned`](ErrorKind::Poisoned),
+/// after which the store must be opened again, and those that take a [`Relation`] with
+/// [`StaleHandle`](ErrorKind::StaleHandle).
+///
+/// ```
+/// # let scratch = tempfile::tempdir()?;
+/// # let dir = scratch.path();
+/// let store = millpond::Store::open(dir)?;
+/// let orders = store.relation("orders")?;
+/// store.extend(&orders, 100)?;
+/// let archive = store.copy(&orders, "orders of 2025")?;
+/// store.truncate(&orders, 0)?;
+/// assert_eq!((orders.pages()?, archive.pages()?), (0, 100));
+/// # millpond::stop(dir)?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Store {
+    pub(crate) run: Arc<Run>,
+}
+
+impl Store {
+    pub(crate) fn new(run: Arc<Run>) -> Self {
+        Self { run }
+    }
+
+    /// Joins the group of the store in `dir`, or starts it. A missing or empty directory becomes
+    /// a store. [`Options`] has more choices.
+    ///
+    /// # Errors
+    /// See [`Options::open`].
+    pub fn open(dir: impl AsRef<Path>) -> Result<Self> {
+        Options::new().open(dir)
+    }
+
+    /// The store's directory.
+    pub fn path(&self) -> &Path {
+        self.run.files.disk.root()
+    }
+
+    /// A way to read and change pages, for one thread at a time.
+    ///
+    /// # Errors
+    /// [`NoFreeSlot`](ErrorKind::NoFreeSlot), past `max_backends` in all processes together.
+    pub fn backend(&self) -> Result<Backend> {
+        Backend::new(self)
+    }
+
+    pub(super) fn salt(&self) -> u64 {
+        self.run.head().run.salt.load(Relaxed)
+    }
+
+    fn tag_of(&self, relation: &Relation) -> Result<Tag> {
+        self.run.check()?;
+        relation
+            .block(0)
+            .tag_in(self.salt())
+            .ok_or_else(stale_handle)
+    }
+
+    pub(super) fn handle(&self, key: RelationKey) -> Result<Relation> {
+        Relation::new(&self.run.segment, key).ok_or_else(stale_handle)
+    }
+
+    /// Opens a relation, or creates it. Racing creators get the same one.
+    ///
+    /// # Errors
+    /// [`BadName`](ErrorKind::BadName), [`TooManyRelations`](ErrorKind::TooManyRelations).
+    pub fn relation(&self, name: &str) -> Result<Relation> {
+        loop {
+            match self.open_relation(name) {
+                Err(error) if error.kind() == ErrorKind::NotFound => {}
+                opened => return opened,
+            }
+            match self.create_relation(name) {
+                Err(error)
+                    if matches!(
+                        error.kind(),
+                        ErrorKind::AlreadyExists | ErrorKind::StaleHandle
+                    ) => {}
+                created => return created,
+            }
+        }
+    }
+
+    /// Opens a relation that exists.
+    ///
+    /// # Errors
+    /// [`NotFound`](ErrorKind::NotFound), [`BadName`](ErrorKind::BadName).
+    pub fn open_relation(&self, name: &str) -> Result<Relation> {
+        self.run.check()?;
+        catalog::check_name(name)?;
+        let segment = &self.run.segment;
+        catalog::find(segment, name)
+            .and_then(|key| Relation::new(segment, key))
+            .ok_or_else(|| {
+                let message =
+                    format!("relation {name:?} does not exist; check the name, or create it");
+                Error::new(ErrorKind::NotFound, message).with_relation(name)
+            })
+    }
+
+    /// Creates an empty relation. Its name can be any text, and never becomes a path. Like a
+    /// commit, the creation is durable with the next flush.
+    ///
+    /// # Errors
+    /// [`AlreadyExists`](ErrorKind::AlreadyExists), [`BadName`](ErrorKind::BadName),
+    /// [`TooManyRelations`](ErrorKind::TooManyRelations).
+    pub fn create_relation(&self, name: &str) -> Result<Relation> {
+        self.handle(catalog::create(&self.run, name)?)
+    }
+
+    /// Every relation, by name.
+    ///
+    /// # Errors
+    /// Only those of every call.
+    pub fn relations(&self) -> Result<Vec<Relation>> {
+        self.run.check()?;
+        let segment = &self.run.segment;
+        let mut relations: Vec<_> = segment
+            .relations()
+            .live()
+            .filter_map(|(key, _)| Relation::new(segment, key))
+            .collect();
+        relations.sort_unstable_by(|a, b| a.name().cmp(b.name()));
+        Ok(relations)
+    }
+
+    /// Grows a fork to at least `pages`, durably. The new pages read as zeros, and get their
+    /// space by the `extend_method` setting.
+    ///
+    /// # Errors
+    /// [`TooLarge`](ErrorKind::TooLarge), [`DiskFull`](ErrorKind::DiskFull).
+    pub fn extend(&self, relation: &Relation, pages: u64) -> Result<()> {
+        catalog::extend(&self.run, self.tag_of(relation)?, pages)
+    }
+
+    /// Shrinks a fork to at most `pages`, durably. It waits for those who hold the pages that go.
+    ///
+    /// # Errors
+    /// [`Busy`](ErrorKind::Busy), if one is held for longer than `pool_wait`.
+    pub fn truncate(&self, relation: &Relation, pages: u64) -> Result<()> {
+        catalog::truncate(&self.run, self.tag_of(relation)?, pages)
+    }
+
+    /// Drops a relation with all its forks, durably, and gives its space back. It does not wait
+    /// for those who hold its pages: their guards stay readable, and their commits fail.
+    ///
+    /// # Errors
+    /// Only those of every call.
+    pub fn drop_relation(&self, relation: &Relation) -> Result<()> {
+        catalog::drop_relation(&self.run, self.tag_of(relation)?.key())
+    }
+
+    /// Copies a relation with all its forks. See [`Store::copy_set`].
+    ///
+    /// # Errors
+    /// Those of [`Store::copy_set`].
+    pub fn copy(&self, from: &Relation, to: &str) -> Result<Relation> {
+        self.copy_set(&[(from, to)])
+            .map(|mut copies| copies.swap_remove(0))
+    }
+
+    /// Copies each relation under its new name, all as of one moment, durably. The copies appear
+    /// whole or not at all, and keep their holes.
+    ///
+    /// Readers of the sources go on. A change that starts on a source waits for the copy, and one
+    /// that is already under way fails at commit with the retryable [`Busy`](ErrorKind::Busy).
+    ///
+    /// # Errors
+    /// Those of [`Store::create_relation`], [`DiskFull`](ErrorKind::DiskFull), and
+    /// [`Busy`](ErrorKind::Busy) if a source's page is held for longer than `pool_wait`.
+    pub fn copy_set(&self, pairs: &[(&Relation, &str)]) -> Result<Vec<Relation>> {
+        let pairs = pairs
+            .iter()
+            .map(|&(from, to)| Ok((self.tag_of(from)?.key(), to)))
+            .collect::<Result<Vec<_>>>()?;
+        catalog::copy(&self.run, &pairs)?
+            .into_iter()
+            .map(|key| self.handle(key))
+            .collect()
+    }
+
+    /// Starts building a relation directly on disk.
+    ///
+    /// # Errors
+    /// Those of [`Store::create_relation`].
+    pub fn build(&self, name: &str) -> Result<Builder> {
+        Builder::new(self, name)
+    }
+
+    /// Makes everything that has been committed so far durable.
+    ///
+    /// # Errors
+    /// Those of [`Backend::flush`].
+    pub fn flush(&self) -> Result<()> {
+        wal::flush(&Member::utility(&self.run)?, self.run.head().wal.tail()).map_err(Error::unknown)
+    }
+
+    /// Takes a checkpoint at full speed, and returns when it is done. It waits for changes that
+    /// hold dirty pages, so the calling thread must not have one open.
+    ///
+    /// # Errors
+    /// Whatever the checkpointer met, such as [`DiskFull`](ErrorKind::DiskFull).
+    pub fn checkpoint(&self) -> Result<()> {
+        change::checkpoint_now(&Member::utility(&self.run)?)
+    }
+
+    /// Has a checkpoint started that is spread over time, like a scheduled one, and returns at once.
+    ///
+    /// # Errors
+    /// Only those of every call.
+    pub fn request_checkpoint(&self) -> Result<()> {
+        self.run.check()?;
+        self.run.head().checkpoints.request();
+        self.run.tell(Role::Checkpointer, Message::Look);
+        Ok(())
+    }
+
+    fn apply(&self, overrides: &Overrides) -> Result<()> {
+        self.run.check()?;
+        settings::apply_live(self.run.head(), overrides)
+            .inspect(|()| self.run.tell_all(Message::Look))
+    }
+
+    /// Changes a live setting for the whole group, until it stops or reloads.
+    ///
+    /// # Errors
+    /// [`BadSetting`](ErrorKind::BadSetting), also for one that is fixed when the group starts.
+    pub fn set(&self, key: &str, value: &str) -> Result<()> {
+        let mut overrides = Overrides::default();
+        overrides.set(key, value)?;
+        self.apply(&overrides)
+    }
+
+    /// Changes a writer's policy for the whole group, until it stops or reloads.
+    ///
+    /// # Errors
+    /// [`BadSetting`](ErrorKind::BadSetting).
+    pub fn set_policy(&self, writer: Writer, policy: Policy) -> Result<()> {
+        let mut overrides = Overrides::default();
+        overrides.put_policy(writer, policy);
+        self.apply(&overrides)
+    }
+
+    /// A writer's policy now.
+    pub fn policy(&self, writer: Writer) -> Policy {
+        self.run.head().policy(writer)
+    }
+
+    /// Reads `millpond.toml` again, and applies its live settings. Those that the group's starter
+    /// gave in [`Options`] stay as they are.
+    ///
+    /// # Errors
+    /// [`BadSetting`](ErrorKind::BadSetting), and then nothing changes.
+    pub fn reload(&self) -> Result<()> {
+        self.run.check()?;
+        settings::reload(self.run.head(), self.path())
+            .inspect(|()| self.run.tell_all(Message::Look))
+    }
+
+    /// Every setting, as it is now.
+    pub fn settings(&self) -> Vec<Setting> {
+        settings::list(self.run.head())
+    }
+
+    /// The counters of this run, for all its processes, dead ones included.
+    pub fn stats(&self) -> Stats {
+        Stats::read(&self.run.segment)
+    }
+
+    /// What each relation has in the pool. It looks at every frame, and locks none.
+    ///
+    /// # Errors
+    /// Only those of every call.
+    pub fn residency(&self) -> Result<Vec<Residency>> {
+        self.run
+            .check()
+            .map(|()| stats::residency(&self.run.segment))
+    }
+
+    /// Starts recording every backend's page accesses.
+    ///
+    /// # Errors
+    /// [`Busy`](ErrorKind::Busy), if somebody else is recording.
+    pub fn record(&self) -> Result<Recorder> {
+        Recorder::new(&self.run)
+    }
+
+    /// Starts a consistent copy of the whole store that does not block writers.
+    ///
+    /// # Errors
+    /// Those of [`Store::checkpoint`], which it starts with.
+    pub fn snapshot(&self) -> Result<Snapshot> {
+        Snapshot::new(&self.run)
+    }
+
+    /// Checks every page on disk and the WAL, while the store is in use.
+    ///
+    /// # Errors
+    /// Only if it cannot look. Damage is listed in the result.
+    pub fn verify(&self) -> Result<Verification> {
+        super::verify::verify(&self.run)
+    }
+}

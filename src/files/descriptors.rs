@@ -1,0 +1,59 @@
+//! A process's open data files, within a bound.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::FileId;
+use crate::io::File;
+
+#[derive(Debug)]
+struct Entry {
+    file: Arc<dyn File>,
+    /// Whether it has been made ready for writing.
+    writable: bool,
+    last_used: u64,
+}
+
+/// The files used last. Closing one early is safe: a checkpoint opens it again to sync it.
+#[derive(Debug, Default)]
+pub(super) struct Descriptors {
+    entries: HashMap<FileId, Entry>,
+    uses: u64,
+    drops_seen: u64,
+}
+
+impl Descriptors {
+    /// `drops` is the catalog's count. When it has moved, some of these files may be unlinked.
+    pub fn get(&mut self, id: FileId, to_write: bool, drops: u64) -> Option<Arc<dyn File>> {
+        if std::mem::replace(&mut self.drops_seen, drops) != drops {
+            self.clear();
+        }
+        self.uses += 1;
+        let entry = self
+            .entries
+            .get_mut(&id)
+            .filter(|entry| entry.writable || !to_write)?;
+        entry.last_used = self.uses;
+        Some(Arc::clone(&entry.file))
+    }
+
+    pub fn insert(&mut self, id: FileId, file: Arc<dyn File>, writable: bool, limit: usize) {
+        if self.entries.len() >= limit
+            && let Some((&oldest, _)) = self.entries.iter().min_by_key(|(_, entry)| entry.last_used)
+        {
+            self.entries.remove(&oldest);
+        }
+        self.entries.insert(
+            id,
+            Entry {
+                file,
+                writable,
+                last_used: self.uses,
+            },
+        );
+    }
+
+    pub fn clear(&mut self) {
+        self.entries.clear();
+    }
+}

@@ -1,0 +1,140 @@
+//! Giving data files space, and taking it back.
+
+use std::io;
+use std::ops::Range;
+
+use shmem_layout::IoCounters;
+
+use super::{DATA_DIR, FileId, Files, ForkRef, SEGMENT_PAGES, if_present, offset_of, pieces};
+use crate::io::{AlignedBuffer, File, write_all};
+use crate::settings::{ExtendMethod, Values};
+use crate::{PAGE_SIZE, Result};
+
+const PAGE: u64 = PAGE_SIZE as u64;
+
+/// Why blocks are being zeroed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Zeroing {
+    /// They are to stay zero for now, and nobody else can write them meanwhile.
+    ToKeep,
+    /// Appenders are about to write them, so they are only worth reserving.
+    AheadOfWrites,
+}
+
+/// Writes zeros from one small buffer, many times over in each call.
+pub(super) fn write_zeros(file: &dyn File, bytes: Range<u64>) -> io::Result<()> {
+    const BUFFER: u64 = 128 << 10;
+    const CALL: u64 = 8 << 20;
+    let zeros = AlignedBuffer::zeroed(BUFFER.min(bytes.end - bytes.start) as usize);
+    for start in bytes.clone().step_by(CALL as usize) {
+        let end = bytes.end.min(start + CALL);
+        let buffers: Vec<&[u8]> = (start..end)
+            .step_by(BUFFER as usize)
+            .map(|at| &zeros[..BUFFER.min(end - at) as usize])
+            .collect();
+        write_all(file, &buffers, start).into_result()?;
+    }
+    Ok(())
+}
+
+impl Files {
+    /// Makes `blocks`, which hold no data, part of their files, by the `extend_method` in force.
+    pub fn zero(
+        &self,
+        fork: ForkRef,
+        blocks: Range<u64>,
+        why: Zeroing,
+        counters: &IoCounters,
+    ) -> Result<()> {
+        let method = self.segment.head().extend_method();
+        let reserves = matches!(method, ExtendMethod::Auto | ExtendMethod::Fallocate);
+        // Whatever is not there reads as zeros, so a sparse extension has nothing to do.
+        if method == ExtendMethod::Sparse || (why == Zeroing::AheadOfWrites && !reserves) {
+            return Ok(());
+        }
+        let wanted = blocks.end.saturating_sub(blocks.start) * PAGE;
+        if wanted > 64 << 20 && self.disk.free_bytes().is_some_and(|free| free < wanted) {
+            // Finding out by filling the disk would stop everybody's WAL.
+            return Err(self.failed(
+                "extend a file in",
+                DATA_DIR,
+                io::Error::from_raw_os_error(libc::ENOSPC),
+            ));
+        }
+        for piece in pieces(blocks, SEGMENT_PAGES) {
+            let Some(file) = self.open_to_write(fork, piece.start)? else {
+                break;
+            };
+            let pages = piece.end - piece.start;
+            let bytes = offset_of(piece.start)..offset_of(piece.start) + pages * PAGE;
+            let started = self.disk.now_ns();
+            let zeroed = match reserves.then(|| file.allocate(bytes.clone())) {
+                None => write_zeros(&*file, bytes),
+                Some(Err(cause)) if cause.kind() == io::ErrorKind::Unsupported => {
+                    match (why, method) {
+                        (Zeroing::AheadOfWrites, _) => return Ok(()),
+                        (_, ExtendMethod::Auto) => write_zeros(&*file, bytes),
+                        _ => Err(io::Error::other(
+                            "the file system has no fallocate: set extend_method to auto",
+                        )),
+                    }
+                }
+                Some(allocated) => allocated,
+            };
+            let id = fork.id.file_of(piece.start);
+            self.state(fork).mark_unsynced(id.segment);
+            zeroed.map_err(|cause| self.failed("extend", &id.path(), cause))?;
+            counters.extends.add(1);
+            counters.pages_extended.add(pages);
+            counters.extend_ns.add(self.disk.now_ns() - started);
+        }
+        Ok(())
+    }
+
+    /// Cuts the fork's files at block `end`. None is unlinked, as others may have it open.
+    pub fn shorten(&self, fork: ForkRef, end: u64) -> Result<()> {
+        for id in self.files_of(fork).skip((end / SEGMENT_PAGES) as usize) {
+            let Some(file) = self.open(id)? else { continue };
+            let keep = end.saturating_sub(id.first_block()) * PAGE;
+            let cut = file.len().and_then(|len| {
+                if len > keep {
+                    file.set_len(keep)
+                } else {
+                    Ok(())
+                }
+            });
+            self.state(fork).mark_unsynced(id.segment);
+            cut.map_err(|cause| self.failed("shorten", &id.path(), cause))?;
+        }
+        Ok(())
+    }
+
+    /// Removes a file, if it exists. Emptying it first frees its space at once, whoever has it open.
+    pub fn remove(&self, id: FileId) -> Result<()> {
+        let Some(file) = self.open_uncached(id, false)? else {
+            return Ok(());
+        };
+        let path = id.path();
+        let removed = file
+            .set_len(0)
+            .and_then(|()| if_present(self.disk.remove(&path)));
+        removed
+            .map(drop)
+            .map_err(|cause| self.failed("remove", &path, cause))
+    }
+
+    /// Syncs a file, and returns how many pages it had before.
+    pub fn sync(&self, id: FileId, counters: &IoCounters) -> Result<u64> {
+        let Some(file) = self.open(id)? else {
+            return Ok(0);
+        };
+        let len = file
+            .len()
+            .map_err(|cause| self.failed("examine", &id.path(), cause))?;
+        let started = self.disk.now_ns();
+        self.synced(&id.path(), file.sync())?;
+        counters.fsyncs.add(1);
+        counters.fsync_ns.add(self.disk.now_ns() - started);
+        Ok(len / PAGE)
+    }
+}

@@ -1,0 +1,83 @@
+//! The checkpointer: it takes a checkpoint when asked, by time, and by the size of the WAL.
+
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::{Duration, Instant};
+
+use shmem_layout::Head;
+
+use super::actor::{Actor, Round};
+use crate::checkpoint::{Pace, checkpoint, resident};
+use crate::pool::Pool;
+use crate::run::Member;
+use crate::settings::{Key, Values};
+use crate::writeback::Writeback;
+use crate::{Error, Result};
+
+/// Whether half the WAL's limit is used. A checkpoint that starts now has the other half to end in.
+pub(super) fn is_due_by_size(head: &Head) -> bool {
+    head.wal
+        .tail()
+        .saturating_sub(head.checkpoints.durable_redo.load(SeqCst))
+        >= head.get(Key::MaxWalSize) / 2
+}
+
+#[derive(Debug)]
+pub(super) struct Checkpointer {
+    writeback: Writeback,
+    last_started: Instant,
+}
+
+impl Checkpointer {
+    pub fn new(member: &Member) -> Self {
+        Self {
+            writeback: Writeback::overlapping(member),
+            last_started: Instant::now(),
+        }
+    }
+}
+
+impl Actor for Checkpointer {
+    fn round(&mut self, Pool { member, .. }: &Pool) -> Result<Round> {
+        let head = member.head();
+        let (checkpoints, counters) = (&head.checkpoints, &head.counters);
+        let until_due = head
+            .duration(Key::CheckpointInterval)
+            .saturating_sub(self.last_started.elapsed());
+        let (cause, count) = if is_due_by_size(head) {
+            ("WAL size", &counters.checkpoints_by_wal_size)
+        } else if checkpoints.is_owed() {
+            ("request", &counters.checkpoints_requested)
+        } else if !until_due.is_zero() {
+            return Ok(Round::Idle(until_due));
+        } else if head.wal.tail() > checkpoints.durable_redo.load(SeqCst) {
+            ("time", &counters.checkpoints_timed)
+        } else {
+            self.last_started = Instant::now();
+            return Ok(Round::Idle(Duration::MAX));
+        };
+
+        self.last_started = Instant::now();
+        let (number, pages_before) = (checkpoints.begin(), counters.checkpoint_pages.get());
+        let pace = if member.run.ties.is_some() {
+            Pace::spread(member)
+        } else {
+            Pace::FullSpeed
+        };
+        let outcome = checkpoint(member, &mut self.writeback, pace);
+        if outcome.is_ok() {
+            let (pages, elapsed) = (
+                counters.checkpoint_pages.get() - pages_before,
+                self.last_started.elapsed(),
+            );
+            count.add(1);
+            counters.last_checkpoint_ns.set(elapsed.as_nanos() as u64);
+            tracing::info!("checkpoint by {cause}: wrote {pages} pages in {elapsed:.1?}");
+            if head.is_on(Key::WarmStart) && head.run.warmed.load(SeqCst) != 0 {
+                // Without it the next start is cold, and no worse.
+                let _ = resident::save(member);
+            }
+        }
+        checkpoints.end(number, outcome.as_ref().err().map(Error::encode).as_deref());
+        outcome.map(|()| Round::Worked)
+    }
+}

@@ -1,0 +1,56 @@
+//! Where the group's own processes log: standard error under `serve`, otherwise a bounded file.
+
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::sync::Arc;
+
+use nix::fcntl::OFlag;
+
+use super::launch::Log;
+use crate::run::Run;
+use crate::settings::{Key, Values};
+
+const NAME: &str = "millpond.log";
+/// The lines before those in [`NAME`].
+const OLDER_NAME: &str = "millpond.log.1";
+
+/// Opens the file for each line, so that all processes follow a rotation.
+struct LogFile(Arc<Run>);
+
+impl Write for LogFile {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        let Some(ties) = &self.0.ties else {
+            return Ok(line.len());
+        };
+        let open = || {
+            ties.dir
+                .open_file(NAME, OFlag::O_WRONLY | OFlag::O_APPEND | OFlag::O_CREAT)
+        };
+        let mut file = open()?;
+        if file.metadata()?.len() + line.len() as u64 > self.0.head().get(Key::LogSize) {
+            nix::fcntl::renameat(ties.dir.as_fd(), NAME, ties.dir.as_fd(), OLDER_NAME)?;
+            file = open()?;
+        }
+        file.write(line)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Only for a process that is a role and nothing else.
+pub(super) fn install(run: &Arc<Run>, log: Log) {
+    let format = tracing_subscriber::fmt()
+        .with_target(false)
+        .log_internal_errors(false);
+    let run = Arc::clone(run);
+    // It fails only if a subscriber is there already, and then that one is used.
+    let _ = match log {
+        Log::Inherited => format.with_writer(io::stderr).try_init(),
+        Log::File => format
+            .with_writer(move || LogFile(Arc::clone(&run)))
+            .try_init(),
+    };
+    std::panic::set_hook(Box::new(|panic| tracing::error!("{panic}")));
+}

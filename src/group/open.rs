@@ -1,0 +1,163 @@
+//! Joining a store's group, or starting it.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::{Duration, Instant};
+
+use shmem_layout::{Message, Segment, Tenancy};
+
+use super::directory::{Contents, examine, no_store_yet};
+use super::door::{Door, POLL};
+use super::start::{Opening, check_settings, start};
+use super::{launch, rescue};
+use crate::run::{LockBytes, Run, slot_of};
+use crate::settings::{Settings, Values};
+use crate::sys::Hold;
+use crate::{Error, ErrorKind, Result, Role};
+
+/// How long a starter waits to see its roles. Work can begin without them.
+const ROLES_PATIENCE: Duration = Duration::from_secs(5);
+
+/// What is behind the gate.
+pub(super) enum Found {
+    Nobody,
+    Running(Arc<Run>),
+    /// A run on its way out. Let go of the gate and look again.
+    Ending,
+}
+
+/// Looks at the current run. The caller holds the gate as `hold`.
+pub(super) fn look(door: &Door, hold: Hold) -> Result<Found> {
+    let bytes = door.current()?.bytes;
+    if !door.is_held(bytes.all())? {
+        return Ok(Found::Nobody);
+    }
+    let Some(shared) = door
+        .attach(bytes)?
+        .filter(|shared| shared.segment.head().run.ready.load(SeqCst) != 0)
+    else {
+        // A straggler of a run that is gone may hold a byte for a moment.
+        for _ in 0..200 {
+            std::thread::sleep(POLL);
+            if !door.is_held(bytes.all())? {
+                return Ok(Found::Nobody);
+            }
+        }
+        return Err(door.segment_lost(bytes)?);
+    };
+    let head = shared.segment.head();
+    if head.run.has_ended() {
+        if hold == Hold::Shared || door.is_held(bytes.slot(slot_of(Role::Supervisor)))? {
+            return Ok(Found::Ending);
+        }
+        door.retire(&shared.segment, bytes)?;
+        return Ok(Found::Nobody);
+    }
+    let run = door.enter(&shared.segment, bytes)?;
+    rescue::ensure_supervisor(&run)?;
+    Ok(if head.wal.is_closed() {
+        Found::Ending
+    } else {
+        Found::Running(run)
+    })
+}
+
+/// Asks a group that only lingers to stop now, and says whether it was one.
+pub(super) fn dismiss_if_unused(door: &Door, run: &Run) -> Result<bool> {
+    let is_unused =
+        run.head().run.served.load(SeqCst) == 0 && !door.is_held(door.current()?.bytes.users())?;
+    if is_unused {
+        run.tell(Role::Supervisor, Message::MakeWay);
+    }
+    Ok(is_unused)
+}
+
+/// Becomes a user of the store's group.
+pub(crate) fn open(path: &Path, opening: &Opening) -> Result<Arc<Run>> {
+    let settings = check_settings(path, opening)?;
+    let door = Door::open(path, settings.access(), opening.create && opening.start)?;
+    loop {
+        for hold in [Hold::Shared, Hold::Exclusive] {
+            door.lock(LockBytes::GATE, hold)?;
+            shmem_layout::crash_point!("open.gate_held");
+            let joined = try_join(&door, hold, &settings, opening);
+            door.unlock(LockBytes::GATE);
+            if let Some(run) = joined? {
+                return Ok(run);
+            }
+        }
+        std::thread::sleep(POLL);
+    }
+}
+
+fn try_join(
+    door: &Door,
+    hold: Hold,
+    settings: &Settings,
+    opening: &Opening,
+) -> Result<Option<Arc<Run>>> {
+    match look(door, hold)? {
+        Found::Ending => Ok(None),
+        // Settings should not depend on whether the last user left a moment ago or long ago.
+        Found::Running(run)
+            if opening.start
+                && !settings.is_asked_by(run.head())
+                && dismiss_if_unused(door, &run)? =>
+        {
+            Ok(None)
+        }
+        Found::Running(run) => count_as_user(&run).map(|()| Some(run)),
+        Found::Nobody if !opening.start => Err(match examine(&door.disk)? {
+            Contents::Nothing => no_store_yet(door.dir.path()),
+            Contents::Store => {
+                let message = format!(
+                    "{} is not running; start it with `millpond serve`",
+                    door.dir.path().display()
+                );
+                Error::new(ErrorKind::NotRunning, message).with_path(door.dir.path())
+            }
+        }),
+        Found::Nobody if hold == Hold::Shared => Ok(None),
+        Found::Nobody => {
+            let Some((shared, supervisor)) = start(door, settings, opening)? else {
+                return Ok(None);
+            };
+            let run = Arc::clone(&supervisor.run);
+            let launched = count_as_user(&run).and_then(|()| {
+                drop(supervisor);
+                launch::supervisor(&run)
+            });
+            if let Err(error) = launched {
+                door.retire(&shared.segment, door.current()?.bytes)?;
+                return Err(error);
+            }
+            let deadline = Instant::now() + ROLES_PATIENCE;
+            while !roles_are_up(&run.segment)
+                && Instant::now() < deadline
+                && !run.head().run.has_ended()
+            {
+                std::thread::sleep(POLL / 4);
+            }
+            Ok(Some(run))
+        }
+    }
+}
+
+fn count_as_user(run: &Run) -> Result<()> {
+    let Some(ties) = &run.ties else { return Ok(()) };
+    ties.lock
+        .lock(ties.bytes.users(), Hold::Shared)
+        .map_err(|cause| run.files.failed("lock", "lock", cause))
+}
+
+pub(super) fn roles_are_up(segment: &Segment) -> bool {
+    let is_up = |role| {
+        segment.slot(slot_of(role)).tenancy() == Tenancy::Taken
+            && segment.slot(slot_of(role)).pid.load(SeqCst) != 0
+    };
+    Role::ALL
+        .into_iter()
+        .filter(|&role| role != Role::Backend)
+        .all(is_up)
+}

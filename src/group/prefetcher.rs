@@ -1,0 +1,94 @@
+//! The prefetcher: it reads ahead of streams, and warms a new run's pool.
+
+use std::sync::atomic::Ordering::SeqCst;
+
+use shmem_layout::{Request, Tag};
+
+use super::actor::{Actor, Round, WATCH};
+use crate::checkpoint::resident;
+use crate::pool::{Loader, Pool};
+use crate::run::Member;
+use crate::settings::{Key, Values};
+use crate::writeback::pipeline_for;
+use crate::{Context, Result};
+
+/// How many pages are warmed between looks at the streams' requests.
+const WARMING_STEP: usize = 512;
+
+#[derive(Debug)]
+pub(super) struct Prefetcher {
+    loader: Loader,
+    /// The pages still to be warmed, once the list has been read.
+    cold: Option<std::vec::IntoIter<Tag>>,
+}
+
+impl Prefetcher {
+    pub fn new(member: &Member) -> Self {
+        Self {
+            loader: Loader::new(pipeline_for(member)),
+            cold: None,
+        }
+    }
+
+    fn start_requested(&mut self, member: &Member) -> bool {
+        let mut any = false;
+        for (_, slot) in member.segment.used_slots() {
+            while let Some(request) = slot.read_ahead.pop() {
+                self.loader.start(member, request);
+                any = true;
+            }
+        }
+        any
+    }
+
+    /// Warms a few more pages, into frames that have never been used. Says whether it did.
+    fn warm(&mut self, pool: &Pool) -> bool {
+        let (member, head) = (&pool.member, pool.member.head());
+        if head.run.warmed.load(SeqCst) != 0 {
+            return false;
+        }
+        let load = || {
+            if head.is_on(Key::WarmStart) {
+                resident::load(member)
+            } else {
+                Vec::new()
+            }
+        };
+        let cold = self.cold.get_or_insert_with(|| load().into_iter());
+        let unused =
+            (member.segment.geometry().frames as u64).saturating_sub(head.clock.hand()) as usize;
+        let mut tags: Vec<_> = cold.take(WARMING_STEP.min(unused)).collect();
+        if tags.is_empty() {
+            head.run.warmed.store(1, SeqCst);
+            self.cold = None;
+            return false;
+        }
+        tags.retain(|&tag| pool.reserve(tag, None));
+        for run in tags.chunk_by(|tag, next| next.distance_from(*tag) == Some(1)) {
+            self.loader.start(
+                member,
+                Request {
+                    first: run[0],
+                    pages: run.len() as u16,
+                    context: Context::Normal as u16,
+                },
+            );
+        }
+        true
+    }
+}
+
+impl Actor for Prefetcher {
+    fn round(&mut self, pool: &Pool) -> Result<Round> {
+        let member = &pool.member;
+        let worked = self.start_requested(member) || self.warm(pool);
+        while self.loader.complete_one(member) {
+            self.start_requested(member);
+        }
+        Ok(if worked {
+            Round::Worked
+        } else {
+            Round::Idle(WATCH)
+        })
+    }
+}

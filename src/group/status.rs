@@ -1,0 +1,207 @@
+//! Looking at a group without joining it.
+
+use std::path::Path;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+use shmem_layout::{Segment, SlotId, Tenancy, Waiting};
+
+use super::door::Door;
+use crate::run::{LockBytes, holders, role_of, slot_of};
+use crate::{Progress, Result, Role};
+
+/// Whether a store's group is there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum State {
+    /// It can be joined.
+    Running,
+    /// It is starting, and opening the store waits for that.
+    Recovering,
+    /// No process is using the store.
+    Stopped,
+}
+
+impl State {
+    /// The name that the command line uses.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Running => "running",
+            Self::Recovering => "recovering",
+            Self::Stopped => "stopped",
+        }
+    }
+}
+
+/// What [`status`] finds.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Status {
+    /// Whether the group is there.
+    pub state: State,
+    /// The live holder of each slot. A process has one slot for each of its backends.
+    pub processes: Vec<Process>,
+    /// How many dead slots this run has reaped.
+    pub reaped: u64,
+    /// How many runs of this store have been poisoned and given up.
+    pub restarts: u64,
+    /// How far recovery is, in bytes of WAL.
+    pub recovery: Option<Progress>,
+    /// The name of the group's shared memory, under `/dev/shm`.
+    pub segment: Option<String>,
+    /// The size of that shared memory.
+    pub segment_bytes: u64,
+    /// Who keeps the WAL from being recycled.
+    pub blocker: Option<Blocker>,
+}
+
+/// The holder of a slot.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Process {
+    /// What it does.
+    pub role: Role,
+    /// Its process id, in its own namespace.
+    pub pid: u32,
+    /// Its slot.
+    pub slot: usize,
+    /// What it is waiting for.
+    pub waiting: Option<Wait>,
+}
+
+/// A wait of one slot for others.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Wait {
+    /// What is waited for, in words.
+    pub what: &'static str,
+    /// The slots that have it.
+    pub holders: Vec<usize>,
+}
+
+/// A slot that holds back a checkpoint, or the recycling of the WAL.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Blocker {
+    /// What it holds, in words.
+    pub what: &'static str,
+    /// Its slot.
+    pub slot: usize,
+    /// Its process id.
+    pub pid: u32,
+}
+
+/// Looks at the group of the store in `dir`. It never starts one, and takes no slot.
+///
+/// # Errors
+/// If `dir` is not a store, or its group's shared memory is lost or of another version.
+pub fn status(dir: impl AsRef<Path>) -> Result<Status> {
+    let mut status = Status {
+        state: State::Stopped,
+        processes: Vec::new(),
+        reaped: 0,
+        restarts: 0,
+        recovery: None,
+        segment: None,
+        segment_bytes: 0,
+        blocker: None,
+    };
+    let Some(door) = Door::peek(dir.as_ref())? else {
+        return Ok(status);
+    };
+    let (bytes, shared) = loop {
+        let current = door.current()?;
+        status.restarts = current.restarts;
+        if !door.is_held(current.bytes.all())? {
+            return Ok(status);
+        }
+        match door.attach(current.bytes)? {
+            Some(shared) => break (current.bytes, shared),
+            None if door.current()? != current => {}
+            // A starter holds the gate while it makes the segment.
+            None if door.is_held(LockBytes::GATE)? => {
+                return Ok(Status {
+                    state: State::Recovering,
+                    ..status
+                });
+            }
+            None if door.attach(current.bytes)?.is_some()
+                || !door.is_held(current.bytes.all())? => {}
+            None => return Err(door.segment_lost(current.bytes)?),
+        }
+    };
+    let (segment, head) = (&shared.segment, shared.segment.head());
+    for (id, slot) in segment.used_slots() {
+        let pid = slot.pid.load(Relaxed);
+        if slot.tenancy() == Tenancy::Taken && pid != 0 && door.is_held(bytes.slot(id))? {
+            let waiting = slot.waiting().map(|(waiting, _)| Wait {
+                what: describe(waiting),
+                holders: holders(segment, waiting)
+                    .into_iter()
+                    .map(SlotId::index)
+                    .collect(),
+            });
+            status.processes.push(Process {
+                role: role_of(id),
+                pid,
+                slot: id.index(),
+                waiting,
+            });
+        }
+    }
+    Ok(Status {
+        state: if head.run.ready.load(SeqCst) == 0 {
+            State::Recovering
+        } else {
+            State::Running
+        },
+        reaped: head.counters.reaped.get(),
+        recovery: head
+            .run
+            .recovery
+            .get()
+            .map(|(done, total)| Progress { done, total }),
+        segment: Some(door.segment_name(bytes)?),
+        segment_bytes: segment.geometry().bytes() as u64,
+        blocker: find_blocker(segment),
+        ..status
+    })
+}
+
+fn describe(waiting: Waiting) -> &'static str {
+    match waiting {
+        Waiting::Page(..) => "a page lock",
+        Waiting::Readers(_) => "a read guard",
+        Waiting::Write(_) => "a page write",
+        Waiting::Partition(_) => "a page table partition",
+        Waiting::Relation(_) => "a relation lock",
+        Waiting::Record(_) => "a commit",
+        Waiting::WalInsert => "the WAL insert lock",
+        Waiting::WalFlush => "a WAL flush",
+        Waiting::Catalog => "the catalog lock",
+        Waiting::Checkpoint => "a checkpoint",
+        Waiting::FreeFrame => "a free frame",
+    }
+}
+
+/// The slot at the end of the checkpointer's chain of waits, or else a snapshot that is behind.
+fn find_blocker(segment: &Segment) -> Option<Blocker> {
+    let waits_for = |id: SlotId| {
+        let (waiting, _) = segment.slot(id).waiting()?;
+        Some((describe(waiting), *holders(segment, waiting).first()?))
+    };
+    let chain = std::iter::successors(waits_for(slot_of(Role::Checkpointer)), |&(_, holder)| {
+        waits_for(holder)
+    });
+    let redo = segment.head().checkpoints.durable_redo.load(SeqCst);
+    let (what, id) = chain.take(8).last().or_else(|| {
+        let (id, _) = segment
+            .used_slots()
+            .find(|(_, slot)| (1..redo).contains(&slot.wal_hold.load(SeqCst)))?;
+        Some(("a snapshot", id))
+    })?;
+    Some(Blocker {
+        what,
+        slot: id.index(),
+        pid: segment.slot(id).pid.load(Relaxed),
+    })
+}

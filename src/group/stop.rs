@@ -1,0 +1,67 @@
+//! Stopping a group from outside. No signal is sent, so none can reach a stranger.
+
+use std::path::Path;
+use std::sync::atomic::Ordering::SeqCst;
+
+use shmem_layout::Message;
+
+use super::door::{Door, POLL};
+use super::rescue::ensure_supervisor;
+use crate::run::{LockBytes, slot_of};
+use crate::sys::Hold;
+use crate::{Result, Role};
+
+/// Stops the group of the store in `dir`, and returns when it has stopped.
+///
+/// The group takes a closing checkpoint, and those who still use it get
+/// [`ErrorKind::Stopped`](crate::ErrorKind::Stopped). Stopping a stopped store succeeds, and
+/// frees any shared memory that a killed group left behind.
+///
+/// # Errors
+/// If `dir` is not a store.
+pub fn stop(dir: impl AsRef<Path>) -> Result<()> {
+    let Some(door) = Door::peek(dir.as_ref())? else {
+        return Ok(());
+    };
+    let bytes = door.current()?.bytes;
+    door.lock(bytes.stop(), Hold::Shared)?;
+    let mut run = None;
+    while door.current()?.bytes == bytes && !door.is_unlinked() {
+        if run.is_none() {
+            // A supervisor notices the byte by itself, so a segment out of reach is no obstacle.
+            let shared = door
+                .attach(bytes)
+                .ok()
+                .flatten()
+                .filter(|shared| shared.segment.head().run.ready.load(SeqCst) != 0);
+            run = shared
+                .map(|shared| door.enter(&shared.segment, bytes))
+                .transpose()?;
+            run.iter()
+                .for_each(|run| run.tell(Role::Supervisor, Message::Look));
+        }
+        if !door.is_held(bytes.slot(slot_of(Role::Supervisor)))?
+            && door.try_lock(LockBytes::GATE, Hold::Exclusive)?
+        {
+            let is_over = door.clear(bytes)?.is_some();
+            match run
+                .as_ref()
+                .filter(|_| !is_over && door.attach(bytes).is_ok_and(|shared| shared.is_some()))
+            {
+                Some(run) if run.head().run.has_ended() => door.retire(&run.segment, bytes)?,
+                Some(run) => ensure_supervisor(run)?,
+                // With the segment lost, the roles give up by themselves.
+                None if is_over || !door.is_held(bytes.roles())? => return Ok(()),
+                None => {}
+            }
+            door.unlock(LockBytes::GATE);
+        }
+        std::thread::sleep(POLL);
+    }
+    // The supervisor removes the segment, and lets go of its byte, last.
+    while door.is_held(bytes.slot(slot_of(Role::Supervisor)))? {
+        std::thread::sleep(POLL);
+    }
+    crate::sys::shm::unlink(&door.segment_name(bytes)?);
+    Ok(())
+}

@@ -1,0 +1,274 @@
+//! The supervisor: it reaps, starts the roles, and stops the group. Another can take its place
+//! at any moment, since all that matters is in the segment and the lock file.
+
+use std::process::Child;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::{Duration, Instant};
+
+use shmem_layout::{Attention, Message, Tenancy, crash_point};
+
+use super::actor::{Event, Inbox};
+use super::door::{Door, POLL};
+use super::launch::{self, Log};
+use super::open::roles_are_up;
+use super::reap::reap;
+use crate::run::{LockBytes, Member, slot_of};
+use crate::settings::{self, Key, Values};
+use crate::sys::Hold;
+use crate::sys::shm::SharedSegment;
+use crate::{Error, Result, Role, wal};
+
+const ROLES: [Role; 4] = [
+    Role::Bgwriter,
+    Role::Checkpointer,
+    Role::Walwriter,
+    Role::Prefetcher,
+];
+const TICK: Duration = Duration::from_millis(50);
+const LONGEST_WAIT: Duration = Duration::from_millis(10);
+/// A role that cannot start is not tried again at once.
+const BETWEEN_STARTS: Duration = Duration::from_millis(20);
+/// How long the closing checkpoint may be held up, before it is left to the next recovery.
+const CLOSING_PATIENCE: Duration = Duration::from_secs(3);
+/// How long the roles have to exit by themselves.
+const EXIT_PATIENCE: Duration = Duration::from_secs(2);
+
+/// How a run ended. The supervisor's door holds the gate afterwards.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Ending {
+    Stopped,
+    Poisoned,
+}
+
+#[derive(Debug, Default)]
+struct Ward {
+    child: Option<Child>,
+    started: Option<Instant>,
+}
+
+/// The closing checkpoint.
+#[derive(Debug)]
+struct Closing {
+    number: u64,
+    progress: Option<(u64, u64)>,
+    last_moved: Instant,
+}
+
+#[derive(Debug)]
+pub(super) struct Supervisor<'a> {
+    door: &'a Door,
+    shared: &'a SharedSegment,
+    member: Member,
+    bytes: LockBytes,
+    log: Log,
+    wards: [Ward; ROLES.len()],
+    told_to_stop: bool,
+    last_used: Instant,
+    holds_gate: bool,
+    closing: Option<Closing>,
+    last_complaint: String,
+}
+
+impl<'a> Supervisor<'a> {
+    pub fn new(
+        door: &'a Door,
+        shared: &'a SharedSegment,
+        mut member: Member,
+        log: Log,
+    ) -> Result<Self> {
+        member.longest_wait = Some(LONGEST_WAIT);
+        let (head, bytes) = (member.head(), door.current()?.bytes);
+        let bytes = member.run.ties.as_ref().map_or(bytes, |ties| ties.bytes);
+        // Its opener logged this too, but to wherever its own program logs.
+        if head.run.announced.swap(1, SeqCst) == 0 && head.counters.redo_records.get() > 0 {
+            let (records, bytes) = (
+                head.counters.redo_records.get(),
+                head.counters.redo_bytes.get(),
+            );
+            let elapsed = Duration::from_nanos(head.counters.redo_ns.get());
+            tracing::info!("recovery: replayed {records} records, {bytes} bytes, in {elapsed:.1?}");
+        }
+        Ok(Self {
+            door,
+            shared,
+            member,
+            bytes,
+            log,
+            wards: Default::default(),
+            told_to_stop: false,
+            last_used: Instant::now(),
+            holds_gate: false,
+            closing: None,
+            last_complaint: String::new(),
+        })
+    }
+
+    /// Supervises until the run is over. Calls `when_up` whenever all the roles are there.
+    pub fn run(mut self, inbox: &Inbox, mut when_up: impl FnMut()) -> Result<Ending> {
+        let mut must_make_way = false;
+        while !self.member.head().run.has_ended() && !self.door.is_unlinked() {
+            if let Err(error) = reap(&self.member).and(self.start_roles()) {
+                self.complain(&error);
+            }
+            let is_up = roles_are_up(&self.member.segment);
+            if is_up {
+                when_up();
+            }
+            let is_stopping =
+                self.holds_gate || self.should_stop(std::mem::take(&mut must_make_way))?;
+            if is_stopping && self.advance_stop()? {
+                break;
+            }
+            match inbox.next(if is_stopping || !is_up { POLL } else { TICK }) {
+                Event::Mail(mail) => must_make_way = mail.has(Message::MakeWay),
+                Event::Terminate => self.told_to_stop = true,
+                Event::Reload => self.reload(),
+                Event::Timer => {}
+            }
+        }
+        self.finish()
+    }
+
+    fn complain(&mut self, error: &Error) {
+        if error.to_string() != self.last_complaint {
+            self.last_complaint = error.to_string();
+            tracing::warn!("supervisor: {}", self.last_complaint);
+        }
+    }
+
+    fn reload(&self) {
+        match settings::reload(self.member.head(), self.door.dir.path()) {
+            Ok(()) => tracing::info!("settings reloaded"),
+            Err(error) => tracing::warn!("settings not reloaded: {error}"),
+        }
+        self.member.run.tell_all(Message::Look);
+    }
+
+    fn start_roles(&mut self) -> Result<()> {
+        for (role, ward) in ROLES.into_iter().zip(&mut self.wards) {
+            ward.child
+                .take_if(|child| !matches!(child.try_wait(), Ok(None)));
+            if ward.child.is_some()
+                || self.member.segment.slot(slot_of(role)).tenancy() != Tenancy::Vacant
+            {
+                continue;
+            }
+            // A new process could not attach, and the group cannot go on without the role.
+            self.told_to_stop |= self.shared.is_unlinked();
+            if ward
+                .started
+                .is_none_or(|started| started.elapsed() >= BETWEEN_STARTS)
+            {
+                ward.started = Some(Instant::now());
+                ward.child = launch::role(&self.member.run, role, self.log)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn is_ordered_to_stop(&self) -> Result<bool> {
+        Ok(self.told_to_stop
+            || self.member.head().wal.is_closed()
+            || self.door.is_held(self.bytes.stop())?)
+    }
+
+    fn should_stop(&mut self, must_make_way: bool) -> Result<bool> {
+        let head = self.member.head();
+        if head.run.served.load(SeqCst) != 0 || self.door.is_held(self.bytes.users())? {
+            self.last_used = Instant::now();
+        } else if must_make_way || self.last_used.elapsed() >= head.duration(Key::Linger) {
+            return Ok(true);
+        }
+        self.is_ordered_to_stop()
+    }
+
+    /// Takes the next step towards a clean stop, and says whether it was the last. It never
+    /// waits long, since the closing checkpoint may need somebody reaped.
+    fn advance_stop(&mut self) -> Result<bool> {
+        if !self.holds_gate {
+            if !self.door.try_lock(LockBytes::GATE, Hold::Exclusive)? {
+                return Ok(false);
+            }
+            // A user may have joined just before.
+            if !self.is_ordered_to_stop()? && self.door.is_held(self.bytes.users())? {
+                self.door.unlock(LockBytes::GATE);
+                return Ok(false);
+            }
+            self.holds_gate = true;
+            self.last_used = Instant::now();
+        }
+        let (member, checkpoints) = (&self.member, &self.member.head().checkpoints);
+        let Some(closing) = &mut self.closing else {
+            if wal::under_insert_lock(member, |wal| wal.close()).is_err() {
+                return Ok(self.last_used.elapsed() >= CLOSING_PATIENCE);
+            }
+            crash_point!("stop.wal_closed");
+            let number = checkpoints.request();
+            checkpoints.hurry(number);
+            member.run.tell(Role::Checkpointer, Message::Look);
+            self.closing = Some(Closing {
+                number,
+                progress: None,
+                last_moved: Instant::now(),
+            });
+            return Ok(false);
+        };
+        if let Some(outcome) = checkpoints.outcome(closing.number) {
+            if let Err(failure) = outcome {
+                tracing::warn!("stopping without a checkpoint: {}", Error::decode(&failure));
+            }
+            return Ok(true);
+        }
+        let checkpointer = member.segment.slot(slot_of(Role::Checkpointer));
+        let is_held_up =
+            checkpointer.waiting().is_some() || checkpointer.tenancy() == Tenancy::Vacant;
+        if !is_held_up || closing.progress != checkpoints.progress.get() {
+            (closing.progress, closing.last_moved) = (checkpoints.progress.get(), Instant::now());
+        }
+        let gives_up = closing.last_moved.elapsed() >= CLOSING_PATIENCE;
+        if gives_up {
+            tracing::warn!(
+                "stopping without a checkpoint, which a backend holds up; the next start will recover"
+            );
+            // Best effort: what is not flushed has not been acknowledged.
+            let _ = wal::flush(member, member.head().wal.tail());
+        }
+        Ok(gives_up)
+    }
+
+    fn finish(mut self) -> Result<Ending> {
+        let head = self.member.head();
+        head.run.raise(Attention::Stopped);
+        self.member.run.tell_all(Message::Look);
+        let deadline = Instant::now() + EXIT_PATIENCE;
+        let is_any_left = || {
+            ROLES
+                .into_iter()
+                .any(|role| self.member.run.is_alive(slot_of(role)))
+        };
+        while is_any_left() && Instant::now() < deadline {
+            std::thread::sleep(POLL / 4);
+        }
+        for mut child in self.wards.iter_mut().filter_map(|ward| ward.child.take()) {
+            // It has let go of its slot or overstayed, and as our child it cannot be a stranger.
+            let _ = child.kill().and_then(|()| child.wait());
+        }
+        let is_poisoned = head.run.is(Attention::Poisoned);
+        tracing::info!(
+            "{}",
+            if is_poisoned {
+                "the run is poisoned; the next one recovers from the WAL"
+            } else {
+                "stopped"
+            }
+        );
+        let ending = if is_poisoned && !self.is_ordered_to_stop()? {
+            Ending::Poisoned
+        } else {
+            Ending::Stopped
+        };
+        self.door.lock(LockBytes::GATE, Hold::Exclusive)?;
+        self.door.retire(&self.member.segment, self.bytes)?;
+        Ok(ending)
+    }
+}

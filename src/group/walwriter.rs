@@ -1,0 +1,80 @@
+//! The walwriter: it flushes what nobody else does, and has the next file ready where that pays.
+
+use std::time::Instant;
+
+use shmem_layout::Message;
+
+use super::actor::{Actor, Round};
+use super::checkpointer::is_due_by_size;
+use crate::pool::Pool;
+use crate::run::Member;
+use crate::settings::{Key, Values};
+use crate::wal::{self, BACKLOG_BYTES};
+use crate::{Result, Role};
+
+/// Filling a file first doubles the bytes written, and spares each sync a journal commit. It
+/// pays once half a file has taken this many syncs.
+const SYNCS_WORTH_FILLING: u64 = 64;
+
+#[derive(Debug)]
+pub(super) struct Walwriter {
+    last_flushed: Option<Instant>,
+    /// The file that the tail was last seen in, and the count of syncs at the time.
+    file_entered: (u64, u64),
+    /// The last file that is known to exist.
+    file_ready: u64,
+}
+
+impl Walwriter {
+    pub fn new(member: &Member) -> Self {
+        let file = member.head().wal.tail() / member.files().wal_file_bytes();
+        Self {
+            last_flushed: None,
+            file_entered: (file, member.head().counters.wal_syncs.get()),
+            file_ready: file,
+        }
+    }
+
+    fn prepare_next_file(&mut self, member: &Member) -> Result<()> {
+        let (tail, size) = (member.head().wal.tail(), member.files().wal_file_bytes());
+        let (file, syncs) = (tail / size, member.head().counters.wal_syncs.get());
+        if self.file_entered.0 != file {
+            self.file_entered = (file, syncs);
+        }
+        if self.file_ready <= file
+            && tail % size >= size / 2
+            && syncs - self.file_entered.1 >= SYNCS_WORTH_FILLING
+        {
+            self.file_ready = file + 1;
+            wal::prepare_files(member, size / 2)?;
+        }
+        Ok(())
+    }
+}
+
+impl Actor for Walwriter {
+    fn round(&mut self, Pool { member, .. }: &Pool) -> Result<Round> {
+        let head = member.head();
+        if is_due_by_size(head) && head.checkpoints.under_way().is_none() {
+            member.run.tell(Role::Checkpointer, Message::Look);
+        }
+        // Half the delay is for waiting, and half for the flush itself.
+        let period = head.duration(Key::WalFlushDelay) / 2;
+        let is_due = member.run.ties.is_none()
+            || self
+                .last_flushed
+                .is_none_or(|last| last.elapsed() >= period);
+        let (flushed, tail) = (head.wal.flushed(), head.wal.tail());
+        if is_due {
+            self.last_flushed = Some(Instant::now());
+        }
+        if flushed < tail && (is_due || flushed / BACKLOG_BYTES != tail / BACKLOG_BYTES) {
+            wal::flush(member, tail)?;
+            return Ok(Round::Worked);
+        }
+        self.prepare_next_file(member)?;
+        Ok(Round::Idle(period.saturating_sub(
+            self.last_flushed.map_or(period, |last| last.elapsed()),
+        )))
+    }
+}

@@ -1,0 +1,84 @@
+//! For this project's own tests and programs. Nothing here is a stable interface.
+
+mod audit;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use shmem_layout::Pending;
+
+pub use self::audit::audit;
+use crate::group::solo::SoloRun;
+use crate::io::Disk;
+pub use crate::io::sim::{Device, SimDisk};
+use crate::pool::{Access, Purpose};
+use crate::run::Member;
+use crate::{Backend, Block, Options, Result, Role, Store, wal};
+
+/// A store with a private pool and no role processes. Dropping it is a crash.
+#[derive(Debug)]
+pub struct Solo {
+    run: SoloRun,
+    store: Store,
+}
+
+impl Solo {
+    fn new(run: SoloRun) -> Self {
+        Self {
+            store: Store::new(Arc::clone(&run.run)),
+            run,
+        }
+    }
+
+    /// Opens a store on a real disk.
+    pub fn open(dir: impl AsRef<Path>, options: &Options) -> Result<Self> {
+        SoloRun::open(dir.as_ref(), &options.opening).map(Self::new)
+    }
+
+    /// Opens a store on a simulated disk.
+    pub fn simulated(disk: &SimDisk, options: &Options) -> Result<Self> {
+        Self::open_on(disk.mount(), options)
+    }
+
+    pub(crate) fn open_on(disk: Arc<dyn Disk>, options: &Options) -> Result<Self> {
+        SoloRun::open_on(disk, &options.opening).map(Self::new)
+    }
+
+    /// The store. Its checkpoints and read-ahead are done by their callers.
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    /// Does one round of a role's work, and says whether there was any.
+    pub fn step(&self, role: Role) -> Result<bool> {
+        self.run.step(role)
+    }
+
+    /// Stops cleanly.
+    pub fn close(self) -> Result<()> {
+        self.run.close()
+    }
+}
+
+/// Fills the WAL files for `bytes` more of log, as those of a store that has run for a while are.
+pub fn prepare_wal(store: &Store, bytes: u64) -> Result<()> {
+    wal::prepare_files(&Member::utility(&store.run)?, bytes)
+}
+
+/// Fetches a page and marks it dirty, without changing or logging it.
+pub fn mark_dirty(backend: &Backend, block: Block) -> Result<()> {
+    let claim = backend.pool.claim(
+        backend.admit(block, true)?,
+        Purpose::Existing,
+        &Access::default(),
+    )?;
+    let frame = backend.pool.member.segment.frame(claim.frame);
+    frame.set_pending(Pending::Change);
+    frame.release();
+    Ok(())
+}
+
+/// Where the layout version, a `u32`, is in a segment.
+pub fn layout_version_offset() -> u64 {
+    shmem_layout::LAYOUT_VERSION_OFFSET as u64
+}

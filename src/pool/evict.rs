@@ -1,0 +1,157 @@
+//! The clock sweep.
+
+use std::time::{Duration, Instant};
+
+use shmem_layout::{FrameId, MAX_USAGE, Message, Segment, Sweep, Tag, Waiting, crash_point};
+
+use super::{Access, Pool};
+use crate::settings::{Key, Values};
+use crate::writeback::Order;
+use crate::{Error, ErrorKind, Result, Role, Writer};
+
+const MAX_SPARES: usize = 32;
+
+/// How many frames ahead of the hand the bgwriter keeps clean. A power of two.
+pub(crate) fn cleaning_window(segment: &Segment) -> u64 {
+    1 << (segment.geometry().frames as u64 / 8)
+        .clamp(4, 4096)
+        .ilog2()
+}
+
+impl Pool {
+    /// A frame that we own and that has no tag.
+    pub fn empty_frame(&self, access: &Access<'_>) -> Result<FrameId> {
+        if let Some(ring) = access.ring
+            && let Some(id) = ring.reuse(self)?
+        {
+            self.member.counters(access.context()).reuses.add(1);
+            return self.untag(id);
+        }
+        while let Some(id) = self.spare.borrow_mut().pop() {
+            let frame = self.member.segment.frame(id);
+            if frame.tag() == Tag::NONE && frame.try_claim(self.member.id, 0).is_ok() {
+                if frame.tag() == Tag::NONE {
+                    return Ok(id);
+                }
+                frame.release();
+            }
+        }
+        let id = self.find_victim(access)?;
+        if self.member.segment.frame(id).state().is_valid() {
+            self.member.counters(access.context()).evictions.add(1);
+        }
+        self.untag(id)
+    }
+
+    /// Releases a frame from [`Self::empty_frame`] that still has no tag.
+    pub fn give_back(&self, id: FrameId) {
+        let frame = self.member.segment.frame(id);
+        frame.set_usage(0);
+        frame.release();
+        let mut spare = self.spare.borrow_mut();
+        if spare.len() < MAX_SPARES {
+            spare.push(id);
+        }
+    }
+
+    fn untag(&self, id: FrameId) -> Result<FrameId> {
+        let frame = self.member.segment.frame(id);
+        crash_point!("evict.claimed");
+        if frame.tag() != Tag::NONE {
+            let removed =
+                self.under_partition(frame.tag(), || self.member.segment.table().remove(id));
+            removed.inspect_err(|_| frame.release())?;
+        }
+        Ok(id)
+    }
+
+    /// Keeps a frame that a sweep has claimed, unless somebody is reading it.
+    pub(super) fn keep_if_unread(&self, id: FrameId) -> bool {
+        let frame = self.member.segment.frame(id);
+        let is_read = frame.has_readers(id, self.member.segment.shares());
+        if is_read {
+            frame.release();
+        }
+        !is_read
+    }
+
+    /// Writes the page in `frame` and its neighbours, and says whether it could.
+    pub(super) fn clean(
+        &self,
+        frame: FrameId,
+        writer: Writer,
+        context: crate::Context,
+    ) -> Result<bool> {
+        let order = Order {
+            frame,
+            tag: self.member.segment.frame(frame).tag(),
+            writer,
+            context,
+        };
+        Ok(!self
+            .writeback
+            .borrow_mut()
+            .write(&self.member, order)?
+            .is_empty())
+    }
+
+    fn find_victim(&self, access: &Access<'_>) -> Result<FrameId> {
+        if let Some(id) = self.sweep(access)? {
+            return Ok(id);
+        }
+        let (member, patience) = (&self.member, self.member.head().duration(Key::PoolWait));
+        let deadline = access
+            .deadline
+            .into_iter()
+            .chain([Instant::now() + patience])
+            .min();
+        while !crate::run::is_overdue(deadline) {
+            member.slot().set_waiting(Some(Waiting::FreeFrame));
+            member.rescue();
+            std::thread::sleep(Duration::from_millis(1));
+            member.slot().set_waiting(None);
+            member.run.check()?;
+            if let Some(id) = self.sweep(access)? {
+                return Ok(id);
+            }
+        }
+        let frames = member.segment.geometry().frames;
+        let message = format!(
+            "all {frames} frames of the pool are in use; hold fewer pages and try again, or raise pool_size"
+        );
+        Err(Error::new(ErrorKind::PoolExhausted, message))
+    }
+
+    /// Moves the hand until it finds a victim, or has had time to age every frame to zero.
+    fn sweep(&self, access: &Access<'_>) -> Result<Option<FrameId>> {
+        let (member, head) = (&self.member, self.member.head());
+        let (frames, window) = (
+            member.segment.geometry().frames as u64,
+            cleaning_window(&member.segment),
+        );
+        let mut failure = None;
+        for _ in 0..frames * u64::from(MAX_USAGE + 2) {
+            let step = head.clock.tick();
+            if step & (window / 4 - 1) == 0
+                && step + window >= frames
+                && head.is_on(Key::BackgroundWrites)
+            {
+                member.run.tell(Role::Bgwriter, Message::Look);
+            }
+            let id = FrameId::new((step % frames) as usize);
+            let frame = member.segment.frame(id);
+            let mut verdict = frame.sweep(member.id);
+            // After a failed write, a clean victim may still be found.
+            if verdict == Sweep::Dirty && failure.is_none() {
+                match self.clean(id, Writer::Backend, access.context()) {
+                    Ok(_) => verdict = frame.sweep(member.id),
+                    Err(error) => failure = Some(error),
+                }
+            }
+            if verdict == Sweep::Claimed && self.keep_if_unread(id) {
+                return Ok(Some(id));
+            }
+        }
+        failure.map_or(Ok(None), Err)
+    }
+}

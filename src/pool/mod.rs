@@ -1,0 +1,116 @@
+//! Getting pages into frames, and frames for pages.
+
+mod evict;
+mod fetch;
+mod load;
+mod ring;
+mod stream;
+
+use std::cell::{Cell, RefCell};
+use std::time::Instant;
+
+use shmem_layout::{FrameId, MAX_USAGE, SHARE_CELLS, Tag};
+
+pub(crate) use self::evict::cleaning_window;
+pub(crate) use self::fetch::{Claim, Purpose, Share};
+pub(crate) use self::load::{Loader, MAX_READ_PAGES};
+pub(crate) use self::ring::RingState;
+pub(crate) use self::stream::ReadAhead;
+use crate::run::Member;
+use crate::writeback::{COPY_CELL, Writeback};
+use crate::{Context, Error, ErrorKind};
+
+/// One member's way into the pool.
+#[derive(Debug)]
+pub(crate) struct Pool {
+    pub member: Member,
+    writeback: RefCell<Writeback>,
+    /// Frames that we left empty, and that probably still are.
+    spare: RefCell<Vec<FrameId>>,
+    /// A bit for each share cell that no guard is using.
+    free_cells: Cell<u64>,
+    /// For each cell, how many guards use it beyond the first.
+    extra_guards: [Cell<u32>; SHARE_CELLS],
+}
+
+/// How a page is asked for.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Access<'r> {
+    pub ring: Option<&'r RingState>,
+    pub deadline: Option<Instant>,
+    /// A stream has counted this use already, when it reserved the frame.
+    pub foreseen: bool,
+}
+
+impl Access<'_> {
+    #[inline]
+    pub fn context(&self) -> Context {
+        self.ring
+            .map_or(Context::Normal, |ring| ring.kind.context())
+    }
+
+    /// A ring's own uses never make a page look hot.
+    #[inline]
+    fn usage_max(&self) -> u32 {
+        if self.ring.is_some() || self.foreseen {
+            1
+        } else {
+            MAX_USAGE
+        }
+    }
+}
+
+impl Pool {
+    pub fn new(member: Member) -> Self {
+        Self {
+            member,
+            writeback: RefCell::new(Writeback::inline()),
+            spare: RefCell::default(),
+            free_cells: Cell::new(!(1 << COPY_CELL)),
+            extra_guards: std::array::from_fn(|_| Cell::new(0)),
+        }
+    }
+
+    #[inline]
+    fn count_hit(&self, access: &Access<'_>) {
+        if !access.foreseen {
+            self.member.slot().hits[access.context() as usize].add(1);
+        }
+    }
+
+    /// Says why `tag` is not within its relation.
+    #[cold]
+    pub fn out_of_bounds(&self, tag: Tag) -> Error {
+        let relations = self.member.segment.relations();
+        let Some((name, pages)) = relations
+            .entry(tag.key())
+            .name(tag.key())
+            .zip(relations.size(tag))
+        else {
+            return stale_handle();
+        };
+        let block = tag.block();
+        let message = format!(
+            "block {block} is past the end of relation {name:?}, which has {pages} pages; extend it, or ask for a new page"
+        );
+        Error::new(ErrorKind::PastEnd, message)
+            .with_relation(&name)
+            .with_block(block)
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        // Guards may have been forgotten.
+        if !self.member.run.birth.is_forked() {
+            self.member
+                .shares()
+                .clear(self.member.segment.table().frames);
+        }
+    }
+}
+
+pub(crate) fn stale_handle() -> Error {
+    let message = "the relation has been dropped, or its handle is from another store or an earlier run; open it again by name";
+    Error::new(ErrorKind::StaleHandle, message)
+}

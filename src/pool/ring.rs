@@ -1,0 +1,136 @@
+//! Strategy rings: a bulk operation reuses a few frames of its own, and leaves the rest alone.
+
+use std::cell::RefCell;
+use std::time::{Duration, Instant};
+
+use shmem_layout::{FrameId, Message, Request, Sweep, Tag, Waiting};
+
+use super::Pool;
+use crate::run::Member;
+use crate::settings::{Key, Values};
+use crate::{ErrorKind, PAGE_SIZE, Result, RingKind, Role};
+
+/// How long a ring waits for the write of its next frame, before it takes another.
+const WRITE_PATIENCE: Duration = Duration::from_millis(250);
+
+#[derive(Debug, Default)]
+struct Places {
+    /// Each place's frame, and the page that the ring put in it.
+    frames: Vec<Option<(FrameId, Tag)>>,
+    /// How many pages the ring has taken in.
+    adopted: usize,
+    /// How many of those the bgwriter has been asked to write.
+    handed_over: usize,
+}
+
+/// One ring. It is private, and holds nothing: its frames are only ever remembered.
+#[derive(Debug)]
+pub(crate) struct RingState {
+    pub kind: RingKind,
+    pub size: usize,
+    places: RefCell<Places>,
+}
+
+impl RingState {
+    pub fn new(member: &Member, kind: RingKind) -> Self {
+        let frames = member.segment.geometry().frames;
+        // A small pool gives a larger share, so that its I/O can still be combined.
+        let share = (frames / 32).max((frames / 8).min(64));
+        let size = (member.head().size(Key::RingSize(kind)) / PAGE_SIZE).clamp(1, share);
+        Self {
+            kind,
+            size,
+            places: RefCell::new(Places {
+                frames: vec![None; size],
+                ..Places::default()
+            }),
+        }
+    }
+
+    /// Claims the frame at the ring's next place. One that will not do is forgotten, so it is
+    /// examined only once.
+    pub(super) fn reuse(&self, pool: &Pool) -> Result<Option<FrameId>> {
+        let member = &pool.member;
+        let mut places = self.places.borrow_mut();
+        let place = places.adopted % self.size;
+        let Some((id, tag)) = places.frames[place].take() else {
+            return Ok(None);
+        };
+        let frame = member.segment.frame(id);
+        // At most: wait for a write, write what has changed since, claim.
+        for _ in 0..3 {
+            if frame.tag() != tag {
+                break;
+            }
+            match frame.sweep_for_ring(member.id) {
+                Sweep::Claimed => return Ok(pool.keep_if_unread(id).then_some(id)),
+                Sweep::Dirty if pool.clean(id, self.kind.writer(), self.kind.context())? => {}
+                Sweep::Dirty | Sweep::InUse if frame.state().writer().is_some() => {
+                    let written = || frame.state().writer().is_none().then_some(());
+                    match member.wait(
+                        Waiting::Write(id),
+                        &frame.bell,
+                        Some(Instant::now() + WRITE_PATIENCE),
+                        written,
+                    ) {
+                        Err(error) if error.kind() == ErrorKind::TimedOut => break,
+                        other => other?,
+                    }
+                }
+                _ => break,
+            }
+        }
+        Ok(None)
+    }
+
+    /// Takes in a frame that has just been given `tag`.
+    pub(super) fn adopt(&self, member: &Member, id: FrameId, tag: Tag) {
+        let mut places = self.places.borrow_mut();
+        let place = places.adopted % self.size;
+        places.frames[place] = Some((id, tag));
+        places.adopted += 1;
+        if self.kind != RingKind::BulkRead {
+            self.write_behind(member, &mut places);
+        }
+    }
+
+    /// Asks the bgwriter for the pages that are well behind us, a batch at a time, so that they
+    /// are clean when the ring comes round. A vacuum's stream takes up to half the ring ahead.
+    fn write_behind(&self, member: &Member, places: &mut Places) {
+        let head = member.head();
+        let lag = if self.kind == RingKind::Vacuum {
+            self.size * 5 / 8
+        } else {
+            self.size / 4
+        };
+        let batch = head.policy(self.kind.writer()).max_pages as usize;
+        if places.adopted < places.handed_over + lag + batch {
+            return;
+        }
+        let first = places.handed_over;
+        places.handed_over += batch;
+        // In a ring this small, we would be back before the bgwriter was done.
+        if lag + 2 * batch > self.size || !head.is_on(Key::BackgroundWrites) {
+            return;
+        }
+        let (queue, context) = (&member.slot().write_behind, self.kind.context() as u16);
+        let mut run: Option<Request> = None;
+        for (_, tag) in (first..first + batch).filter_map(|nth| places.frames[nth % self.size]) {
+            match &mut run {
+                Some(run) if tag.distance_from(run.first) == Some(run.pages.into()) => {
+                    run.pages += 1
+                }
+                _ => run
+                    .replace(Request {
+                        first: tag,
+                        pages: 1,
+                        context,
+                    })
+                    .into_iter()
+                    .for_each(|run| queue.push(run)),
+            }
+        }
+        run.into_iter().for_each(|run| queue.push(run));
+        member.run.tell(Role::Bgwriter, Message::Look);
+    }
+}

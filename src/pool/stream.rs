@@ -1,0 +1,174 @@
+//! Read streams. The reader reserves frames for the pages that it will want, and the prefetcher
+//! fills them. The reader holds none of them meanwhile, and reads a run itself if it gets there first.
+
+use std::collections::VecDeque;
+use std::time::Instant;
+
+use shmem_layout::{Message, Request, Tag};
+
+use super::fetch::Located;
+use super::load::MAX_GAP_PAGES;
+use super::{Access, Loader, MAX_READ_PAGES, Pool, RingState, Share};
+use crate::io::Pipeline;
+use crate::settings::{Key, Values};
+use crate::{PAGE_SIZE, Result, Role};
+
+/// A page that the stream will give.
+#[derive(Clone, Copy, Debug)]
+struct Upcoming {
+    tag: Tag,
+    is_reserved: bool,
+    /// The read that starts with this page.
+    run: Option<Request>,
+}
+
+/// The pages that a stream has looked ahead to.
+#[derive(Debug)]
+pub(crate) struct ReadAhead {
+    upcoming: VecDeque<Upcoming>,
+    /// How far to look. It doubles with each miss, and shrinks with each hit.
+    distance: usize,
+    distance_max: usize,
+}
+
+impl Pool {
+    /// Gives `tag` a frame for a [`Loader`] to fill, and says whether it needs filling.
+    pub fn reserve(&self, tag: Tag, ring: Option<&RingState>) -> bool {
+        let segment = &self.member.segment;
+        if segment
+            .relations()
+            .size(tag)
+            .is_none_or(|pages| u64::from(tag.block()) >= pages)
+        {
+            return false;
+        }
+        // Looking ahead is never worth a wait for a frame.
+        let access = Access {
+            ring,
+            deadline: Some(Instant::now()),
+            foreseen: false,
+        };
+        match self.find_or_install(tag, &access) {
+            Ok(Located::Installed(installed)) => {
+                segment.frame(installed).release();
+                true
+            }
+            Ok(Located::Resident(resident)) => !segment.frame(resident).state().is_valid(),
+            Err(_) => false,
+        }
+    }
+}
+
+impl ReadAhead {
+    pub fn new(pool: &Pool, ring: Option<&RingState>) -> Self {
+        let member = &pool.member;
+        let share = ring.map_or(member.segment.geometry().frames / 16, |ring| ring.size / 2);
+        let distance_max = (member.head().size(Key::ReadAhead) / PAGE_SIZE)
+            .min(share)
+            .max(1);
+        Self {
+            upcoming: VecDeque::new(),
+            distance: 1,
+            distance_max,
+        }
+    }
+
+    /// Passes over a page that has been looked ahead to, and says whether there was one.
+    pub fn skip(&mut self) -> bool {
+        self.upcoming.pop_front().is_some()
+    }
+
+    /// The next of `tags`, shared.
+    pub fn next(
+        &mut self,
+        pool: &Pool,
+        ring: Option<&RingState>,
+        tags: &mut impl Iterator<Item = Tag>,
+    ) -> Option<Result<Share>> {
+        // Looking ahead a whole read at a time keeps the reads large.
+        let stride = (self.distance / 2).clamp(1, MAX_READ_PAGES as usize);
+        if self.upcoming.len() + stride <= self.distance {
+            self.look_ahead(pool, ring, tags, stride);
+        }
+        let Upcoming {
+            tag,
+            is_reserved,
+            run,
+        } = self.upcoming.pop_front()?;
+        let access = Access {
+            ring,
+            deadline: None,
+            foreseen: is_reserved,
+        };
+        if let Some(share) = pool.share_if_resident(tag, &access) {
+            return Some(Ok(share));
+        }
+        if let Some(run) = run {
+            let mut loader = Loader::new(Pipeline::inline());
+            loader.start(&pool.member, run);
+            loader.finish(&pool.member);
+        }
+        Some(pool.share(tag, &access))
+    }
+
+    fn look_ahead(
+        &mut self,
+        pool: &Pool,
+        ring: Option<&RingState>,
+        tags: &mut impl Iterator<Item = Tag>,
+        stride: usize,
+    ) {
+        let context = Access {
+            ring,
+            ..Access::default()
+        }
+        .context() as u16;
+        let (known, wanted) = (
+            self.upcoming.len(),
+            (self.distance - self.upcoming.len()) / stride * stride,
+        );
+        let mut run_at: Option<usize> = None;
+        for tag in tags.take(wanted) {
+            let is_reserved = pool.reserve(tag, ring);
+            self.upcoming.push_back(Upcoming {
+                tag,
+                is_reserved,
+                run: None,
+            });
+            if !is_reserved {
+                self.distance = (self.distance - 1).max(1);
+                continue;
+            }
+            self.distance = (2 * self.distance).min(self.distance_max);
+            let open = run_at.and_then(|at| self.upcoming[at].run.as_mut());
+            match open.and_then(|run| Some((tag.distance_from(run.first)?, run))) {
+                Some((offset, run))
+                    if offset < MAX_READ_PAGES
+                        && offset <= u32::from(run.pages) + MAX_GAP_PAGES =>
+                {
+                    run.pages = run.pages.max(offset as u16 + 1);
+                }
+                _ => {
+                    let at = self.upcoming.len() - 1;
+                    self.upcoming[at].run = Some(Request {
+                        first: tag,
+                        pages: 1,
+                        context,
+                    });
+                    run_at = Some(at);
+                }
+            }
+        }
+        // A run at the very front is wanted now, and is quicker to read than to ask for.
+        let mut runs = self
+            .upcoming
+            .iter()
+            .skip(known.max(1))
+            .filter_map(|upcoming| upcoming.run)
+            .peekable();
+        if runs.peek().is_some() {
+            runs.for_each(|run| pool.member.slot().read_ahead.push(run));
+            pool.member.run.tell(Role::Prefetcher, Message::Look);
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! What a stretch of log does to the catalog. It takes memory by the relation, not by the record.
+
+use std::collections::{BTreeMap, HashMap};
+
+use crate::files::ForkId;
+use crate::files::control::{Control, RelationInfo};
+use crate::wal::Entry;
+use crate::wal::record::Record;
+
+/// A truncation.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Cut {
+    pub lsn: u64,
+    pub pages: u64,
+}
+
+/// The catalog after the records noted so far.
+///
+/// A checkpoint's catalog may already reflect some records after its redo point. Noting them
+/// again does no harm: growth takes the larger size, and a truncation sets it.
+#[derive(Debug, Default)]
+pub(crate) struct Outline {
+    pub relations: BTreeMap<u64, RelationInfo>,
+    pub next_id: u64,
+    pub records: u64,
+    pub has_page_changes: bool,
+    /// The relations that records brought in with files of their own.
+    pub built: Vec<u64>,
+    /// For each fork, the truncations that no later one goes below, so both fields ascend.
+    cuts: HashMap<ForkId, Vec<Cut>>,
+}
+
+impl Outline {
+    pub fn of(control: &Control) -> Self {
+        let relations: BTreeMap<_, _> = control
+            .relations
+            .iter()
+            .map(|relation| (relation.id, relation.clone()))
+            .collect();
+        let next_id = relations
+            .keys()
+            .next_back()
+            .map_or(0, |id| id + 1)
+            .max(control.next_id);
+        Self {
+            relations,
+            next_id,
+            ..Self::default()
+        }
+    }
+
+    /// Notes a batch of records, and says whether there were any.
+    pub fn note_all(&mut self, entries: &[Entry<'_>]) -> bool {
+        entries.iter().for_each(|entry| self.note(entry));
+        !entries.is_empty()
+    }
+
+    fn note(&mut self, entry: &Entry<'_>) {
+        self.records += 1;
+        match &entry.record {
+            Record::Change(pages) => {
+                self.has_page_changes = true;
+                // A page's first change after the redo point is an image, so only those can grow a fork.
+                pages
+                    .filter(|page| page.is_image)
+                    .for_each(|page| self.grow(page.fork, u64::from(page.block) + 1));
+            }
+            Record::Extend { fork, pages } => self.grow(*fork, *pages),
+            &Record::Truncate { fork, pages } => {
+                let Some(relation) = self.relations.get_mut(&fork.relation()) else {
+                    return;
+                };
+                relation.pages[fork.index()] = pages;
+                let cuts = self.cuts.entry(fork).or_default();
+                cuts.truncate(cuts.partition_point(|cut| cut.pages < pages));
+                cuts.push(Cut {
+                    lsn: entry.lsn,
+                    pages,
+                });
+            }
+            Record::Publish(relations) => {
+                for relation in relations {
+                    self.next_id = self.next_id.max(relation.id + 1);
+                    if !self.relations.contains_key(&relation.id) {
+                        self.relations.insert(relation.id, relation.clone());
+                        self.built
+                            .extend((relation.pages != [0; 4]).then_some(relation.id));
+                    }
+                }
+            }
+            Record::Drop { relation } => {
+                self.relations.remove(relation);
+                for index in 0..shmem_layout::FORKS {
+                    self.cuts.remove(&ForkId::new(*relation, index));
+                }
+            }
+        }
+    }
+
+    fn grow(&mut self, fork: ForkId, pages: u64) {
+        if let Some(relation) = self.relations.get_mut(&fork.relation()) {
+            relation.pages[fork.index()] = pages.max(relation.pages[fork.index()]);
+        }
+    }
+
+    pub fn keep_only(&mut self, ids: Option<&[u64]>) {
+        if let Some(ids) = ids {
+            let ids: std::collections::HashSet<_> = ids.iter().collect();
+            self.relations.retain(|id, _| ids.contains(id));
+        }
+    }
+
+    /// The truncation that left the fork smallest.
+    pub fn deepest_cut(&self, fork: ForkId) -> Option<Cut> {
+        self.cuts.get(&fork)?.first().copied()
+    }
+
+    /// Whether a truncation after `lsn` takes the block away.
+    #[inline]
+    pub fn is_cut_after(&self, fork: ForkId, block: u64, lsn: u64) -> bool {
+        let later = |cuts: &Vec<Cut>| {
+            cuts.get(cuts.partition_point(|cut| cut.lsn <= lsn))
+                .copied()
+        };
+        !self.cuts.is_empty()
+            && self
+                .cuts
+                .get(&fork)
+                .and_then(later)
+                .is_some_and(|cut| block >= cut.pages)
+    }
+}

@@ -1,0 +1,201 @@
+//! The holder of a slot: a backend, a role, or a call on a `Store`.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::time::{Duration, Instant};
+
+use shmem_layout::{Head, IoCounters, Segment, Shares, Slot, SlotId, Tenancy, Waiting};
+
+use super::{FIXED_SLOTS, Run, UTILITY_SLOTS, role_of};
+use crate::files::Files;
+use crate::settings::{Key, Values};
+use crate::sys::{Hold, LockFile};
+use crate::{Context, Error, ErrorKind, Result};
+
+/// How long a full house waits for the slots of the dead to come back.
+const REAPING_GRACE: Duration = Duration::from_secs(5);
+
+/// A slot, for as long as this lives.
+#[derive(Debug)]
+pub(crate) struct Member {
+    pub run: Arc<Run>,
+    /// The run's, one pointer nearer.
+    pub segment: Segment,
+    pub id: SlotId,
+    /// The open description that holds the slot's byte.
+    pub seat: Option<LockFile>,
+    /// A bound on every wait. The reaper has one, since it must get back to reaping.
+    pub longest_wait: Option<Duration>,
+}
+
+/// Marks a slot as changing files, which holds back the start of a new run.
+#[derive(Debug)]
+pub(crate) struct Writing<'m>(&'m Member);
+
+impl Drop for Writing<'_> {
+    fn drop(&mut self) {
+        self.0.end_writing();
+    }
+}
+
+impl Member {
+    fn open_seat(run: &Run) -> Result<Option<LockFile>> {
+        let seat = run
+            .ties
+            .as_ref()
+            .map(|ties| LockFile::open(&ties.dir, false));
+        seat.transpose()
+            .map_err(|cause| run.files.failed("open", "lock", cause))
+    }
+
+    /// Takes the slot, if its byte is free and it is clean.
+    fn try_sit(run: &Run, seat: Option<&LockFile>, id: SlotId) -> Result<bool> {
+        if run.segment.slot(id).tenancy() != Tenancy::Vacant {
+            return Ok(false);
+        }
+        let Some((seat, ties)) = seat.zip(run.ties.as_ref()) else {
+            return Ok(run.segment.try_take_slot(id));
+        };
+        let locked = seat.try_lock(ties.bytes.slot(id), Hold::Exclusive);
+        if !locked.map_err(|cause| run.files.failed("lock", "lock", cause))? {
+            return Ok(false);
+        }
+        shmem_layout::crash_point!("slot.byte_locked");
+        let taken = run.segment.try_take_slot(id);
+        if !taken {
+            seat.unlock(ties.bytes.slot(id));
+        }
+        Ok(taken)
+    }
+
+    /// The holder of a slot that the caller has taken, and whose byte `seat` holds.
+    pub fn seated(run: &Arc<Run>, id: SlotId, seat: Option<LockFile>) -> Self {
+        run.segment.slot(id).pid.store(std::process::id(), Relaxed);
+        Self {
+            run: Arc::clone(run),
+            segment: run.segment.clone(),
+            id,
+            seat,
+            longest_wait: None,
+        }
+    }
+
+    /// Takes this very slot, if it is free.
+    pub fn in_slot(run: &Arc<Run>, id: SlotId) -> Result<Option<Self>> {
+        let seat = Self::open_seat(run)?;
+        Ok(Self::try_sit(run, seat.as_ref(), id)?.then(|| Self::seated(run, id, seat)))
+    }
+
+    /// Takes a backend's slot.
+    pub fn backend(run: &Arc<Run>) -> Result<Self> {
+        Self::in_any_slot(run, FIXED_SLOTS, Duration::ZERO)
+    }
+
+    /// Takes a slot for one call on a `Store`. Others like it end soon, so it waits for them.
+    pub fn utility(run: &Arc<Run>) -> Result<Self> {
+        Self::in_any_slot(run, UTILITY_SLOTS.start, run.head().duration(Key::PoolWait))
+    }
+
+    fn in_any_slot(run: &Arc<Run>, first: usize, patience: Duration) -> Result<Self> {
+        run.check()?;
+        let seat = Self::open_seat(run)?;
+        let slots = || (first..run.segment.geometry().slots).map(SlotId::new);
+        let started = Instant::now();
+        let mut full_house = 0;
+        loop {
+            for id in slots() {
+                if Self::try_sit(run, seat.as_ref(), id)? {
+                    return Ok(Self::seated(run, id, seat));
+                }
+            }
+            // The reaper holds a dead slot's byte for a moment, so one look is not proof.
+            let all_live =
+                slots().all(|id| run.segment.slot(id).pid.load(Relaxed) != 0 && run.is_alive(id));
+            full_house = if all_live { full_house + 1 } else { 0 };
+            if started.elapsed()
+                >= if full_house >= 3 {
+                    patience
+                } else {
+                    patience + REAPING_GRACE
+                }
+            {
+                let limit = run.head().get(Key::MaxBackends);
+                let message = format!(
+                    "all {limit} backend slots are in use; drop a backend, or raise max_backends"
+                );
+                return Err(Error::new(ErrorKind::NoFreeSlot, message));
+            }
+            (run.rescue)(run, Waiting::FreeFrame);
+            std::thread::sleep(Duration::from_millis(1));
+            run.check()?;
+        }
+    }
+
+    #[inline]
+    pub fn head(&self) -> &Head {
+        self.segment.head()
+    }
+
+    #[inline]
+    pub fn slot(&self) -> &Slot {
+        self.segment.slot(self.id)
+    }
+
+    #[inline]
+    pub fn shares(&self) -> &Shares {
+        &self.segment.shares()[self.id.index()]
+    }
+
+    #[inline]
+    pub fn files(&self) -> &Files {
+        &self.run.files
+    }
+
+    /// The disk's clock.
+    pub fn now_ns(&self) -> u64 {
+        self.files().disk.now_ns()
+    }
+
+    pub fn counters(&self, context: Context) -> &IoCounters {
+        &self.head().counters.io[role_of(self.id) as usize][context as usize]
+    }
+
+    /// Announces a change to files, unless the run has ended. Whoever ends a run sets its flag
+    /// and then looks for writers, so one of the two sees the other.
+    pub fn begin_writing(&self) -> Result<()> {
+        if self.run.birth.is_forked() {
+            return Err(self.run.refusal());
+        }
+        self.slot().writing.fetch_add(1, SeqCst);
+        self.run.check().inspect_err(|_| self.end_writing())
+    }
+
+    pub fn end_writing(&self) {
+        self.slot().writing.fetch_sub(1, SeqCst);
+    }
+
+    /// [`Self::begin_writing`], until the result is dropped.
+    pub fn writing(&self) -> Result<Writing<'_>> {
+        self.begin_writing().map(|()| Writing(self))
+    }
+}
+
+impl Drop for Member {
+    fn drop(&mut self) {
+        if self.run.birth.is_forked() {
+            return;
+        }
+        let slot = self.slot();
+        // A panic may have come from the middle of any protocol, so treat it as a death.
+        let unfinished =
+            slot.intent().is_some() || slot.writing.load(SeqCst) != 0 || std::thread::panicking();
+        if unfinished {
+            slot.abandon();
+            self.seat = None;
+            self.run
+                .tell(crate::Role::Supervisor, shmem_layout::Message::CheckForDead);
+        } else {
+            slot.vacate();
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! Putting records into the ring, which commits them.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use shmem_layout::{Epoch, Message, Refusal, Segment, Waiting, WalRing};
+
+use super::record::{self, Draft, Record};
+use crate::files::wal::BLOCK;
+use crate::run::Member;
+use crate::{Error, ErrorKind, Result, Role};
+
+/// The walwriter is woken each time the tail passes a multiple of this.
+pub(crate) const BACKLOG_BYTES: u64 = 1 << 20;
+
+/// How much may be unflushed. A flush starts at a block's beginning, so that must stay too.
+fn capacity(segment: &Segment) -> u64 {
+    segment.geometry().wal_ring as u64 - BLOCK
+}
+
+/// The longest record.
+fn max_record_bytes(segment: &Segment) -> usize {
+    record::MAX_BYTES.min(capacity(segment) as usize)
+}
+
+/// Commits a finished record that was built in `epoch`, and returns its LSN, or `None` if it
+/// must be built again. The caller applies it and then calls `Slot::finish_record`.
+#[inline]
+pub(crate) fn insert(member: &Member, draft: &mut Draft, epoch: Epoch) -> Result<Option<u64>> {
+    let (head, segment) = (member.head(), &member.segment);
+    let len = draft.len() as u64;
+    if draft.len() > max_record_bytes(segment) {
+        return Err(too_large(segment, len));
+    }
+    if head.wal.is_closed() || head.run.has_ended() {
+        return Err(member.run.refusal());
+    }
+    let salt = head.run.salt.load(Relaxed);
+    loop {
+        let appended = under_insert_lock(member, |wal| {
+            wal.append(
+                member.slot(),
+                epoch,
+                len,
+                capacity(segment),
+                |position, flushed| {
+                    // SAFETY: we hold the insert lock, and `append` has found room past the tail.
+                    unsafe { segment.write_wal(position, draft.place(position, flushed, salt)) }
+                },
+            )
+        })?;
+        match appended {
+            Ok(end) => {
+                member.slot().records.add(1);
+                if (end - len) / BACKLOG_BYTES != end / BACKLOG_BYTES {
+                    member.run.tell(Role::Walwriter, Message::Look);
+                }
+                return Ok(Some(end));
+            }
+            Err(Refusal::Outdated) => return Ok(None),
+            Err(Refusal::Full) => super::flush(
+                member,
+                (head.wal.tail() + len).saturating_sub(capacity(segment)),
+            )?,
+        }
+    }
+}
+
+#[cold]
+fn too_large(segment: &Segment, len: u64) -> Error {
+    let limit = max_record_bytes(segment);
+    let remedy = if limit < record::MAX_BYTES {
+        "raise wal_buffer_size"
+    } else {
+        "do less at once"
+    };
+    Error::new(
+        ErrorKind::TooLarge,
+        format!("a WAL record of {len} bytes is past the limit of {limit}; {remedy}"),
+    )
+}
+
+/// Commits a record of the catalog, as [`insert`] does.
+pub(crate) fn log(member: &Member, record: &Record<'_>) -> Result<u64> {
+    let mut draft = Draft::of(record);
+    loop {
+        if let Some(lsn) = insert(member, &mut draft, member.head().wal.epoch())? {
+            return Ok(lsn);
+        }
+    }
+}
+
+#[inline]
+pub(crate) fn under_insert_lock<T>(member: &Member, step: impl FnOnce(&WalRing) -> T) -> Result<T> {
+    let wal = &member.head().wal;
+    member.lock(wal.insert_lock(), Waiting::WalInsert)?;
+    shmem_layout::crash_point!("wal.insert.locked");
+    let outcome = step(wal);
+    wal.insert_lock().unlock();
+    Ok(outcome)
+}
+
+/// Waits until every record up to `lsn` has been applied, by its slot or by that slot's reaper.
+pub(crate) fn await_applied(member: &Member, lsn: u64) -> Result<()> {
+    for (id, slot) in member.segment.used_slots() {
+        let applied = || {
+            slot.unapplied_record()
+                .is_none_or(|end| end > lsn)
+                .then_some(())
+        };
+        if applied().is_none() {
+            // No bell is rung for this, to keep commits cheap, so the wait goes by its timeouts.
+            member.wait(
+                Waiting::Record(id),
+                &member.head().checkpoints.bell,
+                None,
+                applied,
+            )?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,339 @@
+//! WAL records. Each starts at a multiple of 8, and its LSN is its padded end.
+//!
+//! ```text
+//!  length u24 | kind u8 | lag u32 | body checksum u32 | head checksum u32 | body
+//! ```
+//!
+//! `lag` is how far the durable point was behind the record. The head's checksum covers the
+//! record's position and the run's salt, so that old bytes never pass for a record.
+//!
+//! | Kind | Body |
+//! |---|---|
+//! | change | for each page: fork id u64, block u32, length u32 (top bit: image), edits |
+//! | publish | for each relation: id u64, four sizes u64, name length u8, name |
+//! | extend, truncate | fork id u64, pages u64 |
+//! | drop | relation id u64 |
+//!
+//! An edit is `1, offset u16, length u16, bytes` or `2, to u16, length u16, from u16`. An image
+//! is edits to a page of zeros.
+
+use std::ops::Range;
+
+use twox_hash::XxHash3_64;
+
+use crate::files::ForkId;
+use crate::files::codec::Fields;
+use crate::files::control::RelationInfo;
+use crate::files::page::is_zero;
+use crate::{MAX_PAGES, PAYLOAD_SIZE};
+
+pub(crate) const HEAD_BYTES: usize = 16;
+pub(crate) const MAX_BYTES: usize = 4 << 20;
+
+const CHANGE: u8 = 1;
+const PUBLISH: u8 = 2;
+const EXTEND: u8 = 3;
+const TRUNCATE: u8 = 4;
+const DROP: u8 = 5;
+
+const IMAGE: u32 = 1 << 31;
+const WRITE: u8 = 1;
+const MOVE: u8 = 2;
+
+/// A record's head.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct RecordHead {
+    length_and_kind: u32,
+    lag: u32,
+    body_sum: u32,
+}
+
+impl RecordHead {
+    /// Cheap enough to do under the insert lock.
+    #[inline]
+    fn checksum(self, position: u64, salt: u64) -> u32 {
+        let fold = |a: u64, b: u64| {
+            let product =
+                u128::from(a ^ 0x9E37_79B9_7F4A_7C15) * u128::from(b ^ 0xC2B2_AE3D_27D4_EB4F);
+            (product >> 64) as u64 ^ product as u64
+        };
+        let fields = u64::from(self.length_and_kind) | u64::from(self.lag) << 32;
+        let mixed = fold(fold(position, salt) ^ u64::from(self.body_sum), fields);
+        (mixed >> 32 ^ mixed) as u32
+    }
+
+    /// The head at the start of `bytes`, if it is one that belongs at `position`.
+    #[inline]
+    pub fn parse(bytes: &[u8], position: u64, salt: u64) -> Option<Self> {
+        let mut fields = Fields(bytes);
+        let head = Self {
+            length_and_kind: fields.u32()?,
+            lag: fields.u32()?,
+            body_sum: fields.u32()?,
+        };
+        let plausible = (CHANGE..=DROP).contains(&head.kind())
+            && (HEAD_BYTES..=MAX_BYTES).contains(&head.len())
+            && u64::from(head.lag) <= position;
+        (plausible && fields.u32()? == head.checksum(position, salt)).then_some(head)
+    }
+
+    fn kind(self) -> u8 {
+        (self.length_and_kind >> 24) as u8
+    }
+
+    fn len(self) -> usize {
+        self.length_and_kind as usize & 0xFF_FFFF
+    }
+
+    pub fn padded_len(self) -> usize {
+        self.len().next_multiple_of(8)
+    }
+
+    /// How far the log was durable when this record was put at `position`.
+    pub fn durable_at(self, position: u64) -> u64 {
+        position - u64::from(self.lag)
+    }
+
+    /// Whether the record that starts `bytes` is whole.
+    pub fn is_intact(self, bytes: &[u8]) -> bool {
+        bytes.len() >= self.padded_len()
+            && XxHash3_64::oneshot(&bytes[HEAD_BYTES..self.len()]) as u32 == self.body_sum
+    }
+
+    /// The contents of the intact record that starts `bytes`.
+    pub fn decode(self, bytes: &[u8]) -> Option<Record<'_>> {
+        let mut fields = Fields(&bytes[HEAD_BYTES..self.len()]);
+        let mut sized = || {
+            Some((
+                ForkId::from_word(fields.u64()?),
+                fields.u64().filter(|&pages| pages <= MAX_PAGES)?,
+            ))
+        };
+        Some(match self.kind() {
+            EXTEND => sized().map(|(fork, pages)| Record::Extend { fork, pages })?,
+            TRUNCATE => sized().map(|(fork, pages)| Record::Truncate { fork, pages })?,
+            DROP => Record::Drop {
+                relation: fields.u64()?,
+            },
+            PUBLISH => {
+                let mut relations = Vec::new();
+                while !fields.is_empty() {
+                    relations.push(RelationInfo::decode(&mut fields)?);
+                }
+                Record::Publish(relations)
+            }
+            _ => {
+                let mut rest = PageChanges(fields);
+                while !rest.0.is_empty() {
+                    rest.next()?;
+                }
+                Record::Change(PageChanges(fields))
+            }
+        })
+    }
+}
+
+/// What a record says.
+#[derive(Debug)]
+pub(crate) enum Record<'a> {
+    Change(PageChanges<'a>),
+    /// These relations exist from here on, with whatever their files hold.
+    Publish(Vec<RelationInfo>),
+    Extend {
+        fork: ForkId,
+        pages: u64,
+    },
+    Truncate {
+        fork: ForkId,
+        pages: u64,
+    },
+    Drop {
+        relation: u64,
+    },
+}
+
+/// The pages of a change.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct PageChanges<'a>(Fields<'a>);
+
+/// What a change did to one page.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct PageChange<'a> {
+    pub fork: ForkId,
+    pub block: u32,
+    /// The edits start from zeros, so the page's earlier state does not matter.
+    pub is_image: bool,
+    edits: &'a [u8],
+}
+
+impl<'a> Iterator for PageChanges<'a> {
+    type Item = PageChange<'a>;
+
+    #[inline]
+    fn next(&mut self) -> Option<PageChange<'a>> {
+        let (fork, block, len) = (
+            ForkId::from_word(self.0.u64()?),
+            self.0.u32()?,
+            self.0.u32()?,
+        );
+        Some(PageChange {
+            fork,
+            block,
+            is_image: len & IMAGE != 0,
+            edits: self.0.bytes((len & !IMAGE) as usize)?,
+        })
+    }
+}
+
+impl PageChange<'_> {
+    /// Does the change again. Gives `None` if an edit is malformed.
+    pub fn apply(&self, payload: &mut [u8]) -> Option<()> {
+        if self.is_image {
+            payload.fill(0);
+        }
+        let mut edits = Fields(self.edits);
+        while let Some(kind) = edits.u8() {
+            let (to, len) = (usize::from(edits.u16()?), usize::from(edits.u16()?));
+            match kind {
+                WRITE => payload
+                    .get_mut(to..to + len)?
+                    .copy_from_slice(edits.bytes(len)?),
+                MOVE => {
+                    let from = usize::from(edits.u16()?);
+                    payload.get(..from.max(to) + len)?;
+                    payload.copy_within(from..from + len, to);
+                }
+                _ => return None,
+            }
+        }
+        Some(())
+    }
+}
+
+#[inline]
+fn push_edit_head(edits: &mut Vec<u8>, kind: u8, to: usize, len: usize) {
+    edits.extend_from_slice(&[kind, to as u8, (to >> 8) as u8, len as u8, (len >> 8) as u8]);
+}
+
+/// Adds an edit that puts `bytes` at `offset`.
+#[inline]
+pub(crate) fn push_write(edits: &mut Vec<u8>, offset: usize, bytes: &[u8]) {
+    push_edit_head(edits, WRITE, offset, bytes.len());
+    edits.extend_from_slice(bytes);
+}
+
+/// Adds an edit that copies bytes within the page.
+pub(crate) fn push_move(edits: &mut Vec<u8>, from: Range<usize>, to: usize) {
+    push_edit_head(edits, MOVE, to, from.len());
+    edits.extend_from_slice(&(from.start as u16).to_le_bytes());
+}
+
+/// A record that is being built, in private memory.
+#[derive(Debug, Default)]
+pub(crate) struct Draft {
+    bytes: Vec<u8>,
+}
+
+impl Draft {
+    #[inline]
+    fn start(&mut self, kind: u8) {
+        self.bytes.clear();
+        self.bytes
+            .extend_from_slice(&[0, 0, 0, kind, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0]);
+    }
+
+    /// A finished record of anything but a change.
+    pub fn of(record: &Record<'_>) -> Self {
+        let mut draft = Self::default();
+        let mut words = |kind, words: &[u64]| {
+            draft.start(kind);
+            draft
+                .bytes
+                .extend(words.iter().flat_map(|word| word.to_le_bytes()));
+        };
+        match record {
+            Record::Extend { fork, pages } => words(EXTEND, &[fork.word(), *pages]),
+            Record::Truncate { fork, pages } => words(TRUNCATE, &[fork.word(), *pages]),
+            Record::Drop { relation } => words(DROP, &[*relation]),
+            Record::Publish(relations) => {
+                words(PUBLISH, &[]);
+                relations
+                    .iter()
+                    .for_each(|relation| relation.encode(&mut draft.bytes));
+            }
+            Record::Change(_) => unreachable!("a change is built page by page"),
+        }
+        draft.finish();
+        draft
+    }
+
+    #[inline]
+    pub fn start_change(&mut self) {
+        self.start(CHANGE);
+    }
+
+    #[inline]
+    fn push_page_head(&mut self, fork: ForkId, block: u32, len: u32) {
+        let mut head = [0; 16];
+        head[..8].copy_from_slice(&fork.word().to_le_bytes());
+        head[8..12].copy_from_slice(&block.to_le_bytes());
+        head[12..].copy_from_slice(&len.to_le_bytes());
+        self.bytes.extend_from_slice(&head);
+    }
+
+    #[inline]
+    pub fn push_edits(&mut self, fork: ForkId, block: u32, edits: &[u8]) {
+        self.push_page_head(fork, block, edits.len() as u32);
+        self.bytes.extend_from_slice(edits);
+    }
+
+    /// Adds a whole page, less its stretches of zeros.
+    pub fn push_image(&mut self, fork: ForkId, block: u32, payload: &[u8]) {
+        const STEP: usize = 64;
+        self.push_page_head(fork, block, 0);
+        let start = self.bytes.len();
+        let mut stretch = None;
+        for at in (0..=PAYLOAD_SIZE).step_by(STEP) {
+            if payload
+                .get(at..at + STEP)
+                .is_some_and(|chunk| !is_zero(chunk))
+            {
+                stretch.get_or_insert(at);
+            } else if let Some(from) = stretch.take() {
+                push_write(&mut self.bytes, from, &payload[from..at]);
+            }
+        }
+        let len = (self.bytes.len() - start) as u32 | IMAGE;
+        self.bytes[start - 4..start].copy_from_slice(&len.to_le_bytes());
+    }
+
+    /// Does all the checksumming that need not wait for the insert lock.
+    #[inline]
+    pub fn finish(&mut self) {
+        let len = self.bytes.len();
+        let sum = XxHash3_64::oneshot(&self.bytes[HEAD_BYTES..]) as u32;
+        self.bytes[..3].copy_from_slice(&len.to_le_bytes()[..3]);
+        self.bytes[8..12].copy_from_slice(&sum.to_le_bytes());
+        self.bytes.extend_from_slice(&[0; 8]);
+        self.bytes.truncate(len.next_multiple_of(8));
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.bytes.len()
+    }
+
+    /// The finished record's bytes, for the given place in the log.
+    #[inline]
+    pub fn place(&mut self, position: u64, flushed: u64, salt: u64) -> &[u8] {
+        let word = |at: usize| bytemuck::pod_read_unaligned::<u32>(&self.bytes[at..at + 4]).to_le();
+        let head = RecordHead {
+            length_and_kind: word(0),
+            lag: (position - flushed) as u32,
+            body_sum: word(8),
+        };
+        self.bytes[4..8].copy_from_slice(&head.lag.to_le_bytes());
+        self.bytes[12..16].copy_from_slice(&head.checksum(position, salt).to_le_bytes());
+        &self.bytes
+    }
+}

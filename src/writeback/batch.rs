@@ -1,0 +1,176 @@
+//! A batch: copies of consecutive pages, whose frames name us as their writer.
+
+use std::ops::Range;
+
+use shmem_layout::{FrameId, PageMemory, Tag};
+
+use super::extent::{Bounds, Plan};
+use super::{COPY_CELL, Order, budget};
+use crate::files::{ForkId, ForkRef, page};
+use crate::io::AlignedBuffer;
+use crate::run::Member;
+use crate::{Cut, PAGE_SIZE, Policy, Role, Writer};
+
+/// It owns what its write needs, and so can outlive the call that made it.
+#[derive(Debug)]
+pub(super) struct Batch {
+    pub order: Order,
+    pub fork: ForkRef,
+    /// The first block.
+    pub first: u64,
+    pub frames: Vec<FrameId>,
+    pub staging: AlignedBuffer,
+    /// Where the pages are in `staging`.
+    pub bytes: Range<usize>,
+    pub lsn_max: u64,
+    pub prepare_ns: u64,
+    pub submitted_ns: u64,
+    pub is_buffered: bool,
+}
+
+impl Batch {
+    /// Gathers, copies and checksums. It never waits, and holds no content lock afterwards.
+    pub fn prepare(
+        member: &Member,
+        order: Order,
+        policy: &Policy,
+        pin_limit: usize,
+        spare_staging: &mut Vec<AlignedBuffer>,
+    ) -> Option<Self> {
+        let started = member.now_ns();
+        let (flushed, own_lsn) = (
+            member.head().wal.flushed(),
+            member.segment.frame(order.frame).lsn(),
+        );
+        // A flush goes to the tail, so if the page needs one, any neighbour can share it.
+        let may_flush = own_lsn > flushed && order.writer != Writer::BulkRead;
+        let lsn_max = if may_flush { u64::MAX } else { flushed };
+        let limits = [
+            (policy.max_pages as usize, Cut::MaxPages),
+            (pin_limit, Cut::MaxPins),
+            (
+                budget::pages_within(member, order.writer, policy),
+                Cut::Budget,
+            ),
+        ];
+        let (pages, pages_cut) = limits.into_iter().min_by_key(|&(pages, _)| pages)?;
+        let plan = Plan::around(
+            &member.segment,
+            order,
+            Bounds {
+                pages,
+                pages_cut,
+                reach: policy.reach,
+                lsn_max,
+            },
+        );
+
+        // A dropped relation's pages go through the motions too, and are then not written.
+        let dropped = ForkRef {
+            tag: order.tag,
+            id: ForkId::from_word(0),
+        };
+        let fork = member.files().fork_of(order.tag).unwrap_or(dropped);
+        let mut staging = take_staging(spare_staging, plan.frames.len() * PAGE_SIZE);
+        let base = order.tag.block() - plan.center as u32;
+        let mut newest = 0;
+        let mut take = |place: usize, lsn_max: u64| {
+            let (block, copy) = (
+                base + place as u32,
+                &mut staging[place * PAGE_SIZE..][..PAGE_SIZE],
+            );
+            let lsn = capture(
+                member,
+                plan.frames[place],
+                order.tag.with_block(block),
+                lsn_max,
+                copy,
+            )?;
+            page::seal(copy, fork.id, block.into(), lsn);
+            newest = newest.max(lsn);
+            Some(())
+        };
+        let own_lsn_max = if order.writer == Writer::BulkRead {
+            flushed
+        } else {
+            u64::MAX
+        };
+        if take(plan.center, own_lsn_max).is_none() {
+            spare_staging.push(staging);
+            return None;
+        }
+        let below = (0..plan.center)
+            .rev()
+            .map_while(|place| take(place, lsn_max))
+            .count();
+        let above = (plan.center + 1..plan.frames.len())
+            .map_while(|place| take(place, lsn_max))
+            .count();
+        let places = plan.center - below..plan.center + 1 + above;
+
+        let cut = if places.len() < plan.frames.len() {
+            Some(Cut::Locked)
+        } else {
+            plan.cut
+        };
+        if let Some(cut) = cut {
+            member.counters(order.context).cuts[cut as usize].add(1);
+        }
+        if crate::run::role_of(member.id) == Role::Checkpointer {
+            member
+                .head()
+                .counters
+                .checkpoint_pages
+                .add(places.len() as u64);
+        }
+        Some(Self {
+            order,
+            fork,
+            first: u64::from(base) + places.start as u64,
+            frames: plan.frames.range(places.clone()).copied().collect(),
+            staging,
+            bytes: places.start * PAGE_SIZE..places.end * PAGE_SIZE,
+            lsn_max: newest,
+            prepare_ns: member.now_ns() - started,
+            submitted_ns: 0,
+            is_buffered: false,
+        })
+    }
+
+    pub fn blocks(&self) -> Range<u64> {
+        self.first..self.first + self.frames.len() as u64
+    }
+
+    /// Lets go of the frames. The first `written` are clean, unless they have changed since.
+    pub fn end(&self, member: &Member, written: usize) {
+        for (place, &frame) in self.frames.iter().enumerate() {
+            member.segment.frame(frame).end_write(place < written);
+            shmem_layout::crash_point!("writeback.page_ended");
+        }
+    }
+}
+
+/// Becomes the writer of a page and copies it, if that takes no waiting. Returns its LSN.
+fn capture(member: &Member, id: FrameId, tag: Tag, lsn_max: u64, copy: &mut [u8]) -> Option<u64> {
+    let frame = member.segment.frame(id);
+    let state = frame.try_share(id, member.id, member.shares(), COPY_CELL)?;
+    let lsn = frame.lsn();
+    let captured =
+        state.is_valid() && frame.tag() == tag && lsn <= lsn_max && frame.begin_write(member.id);
+    if captured {
+        shmem_layout::crash_point!("writeback.capturing");
+        // SAFETY: we share the frame, so its bytes are still (rule 2).
+        unsafe { member.segment.read(id.index(), 0, copy) };
+    }
+    frame.unshare(member.shares(), COPY_CELL);
+    captured.then_some(lsn)
+}
+
+/// A buffer of at least `len` bytes. One that is too small is replaced, so there are never more
+/// buffers than batches.
+fn take_staging(spare: &mut Vec<AlignedBuffer>, len: usize) -> AlignedBuffer {
+    spare
+        .pop()
+        .filter(|buffer| buffer.len() >= len)
+        .unwrap_or_else(|| AlignedBuffer::zeroed(len.next_power_of_two()))
+}

@@ -1,0 +1,53 @@
+//! In buffered mode, telling the kernel to start on what we have written, so that a checkpoint's
+//! sync does not meet it all at once.
+
+use std::ops::Range;
+
+use super::Order;
+use crate::files::FileId;
+use crate::run::Member;
+use crate::settings::Values;
+
+/// Ranges this close are hinted as one. The kernel skips whatever is clean between them.
+const MERGED_GAP: u64 = 1 << 20;
+const MAX_RANGES: usize = 1 << 14;
+
+/// Writes that have not been hinted yet.
+#[derive(Debug, Default)]
+pub(super) struct Hints {
+    ranges: Vec<(FileId, Range<u64>)>,
+    bytes: u64,
+}
+
+impl Hints {
+    /// Notes a write, and gives all the hints, in order, once there are `flush_after` bytes.
+    pub fn add(&mut self, member: &Member, order: Order, file: FileId, offset: u64, len: u64) {
+        let flush_after = member.head().policy(order.writer).flush_after;
+        if flush_after == 0 {
+            return;
+        }
+        self.ranges.push((file, offset..offset + len));
+        self.bytes += len;
+        if self.bytes < flush_after && self.ranges.len() < MAX_RANGES {
+            return;
+        }
+        self.bytes = 0;
+        self.ranges
+            .sort_unstable_by_key(|(file, bytes)| (*file, bytes.start));
+        self.ranges.dedup_by(|(file, bytes), (kept_file, kept)| {
+            let merges = file == kept_file && bytes.start <= kept.end + MERGED_GAP;
+            if merges {
+                kept.end = kept.end.max(bytes.end);
+            }
+            merges
+        });
+        let (counters, started) = (member.counters(order.context), member.now_ns());
+        for (id, bytes) in self.ranges.drain(..) {
+            if let Ok(Some(file)) = member.files().open(id) {
+                file.start_writeback(bytes);
+                counters.writebacks.add(1);
+            }
+        }
+        counters.writeback_ns.add(member.now_ns() - started);
+    }
+}

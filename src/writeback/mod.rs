@@ -1,0 +1,250 @@
+//! Writing dirty pages back. Every role takes the one path here, and differs only by its policy:
+//!
+//! 1. **Prepare** a batch: find the dirty neighbours, copy each page, checksum the copies.
+//! 2. Flush the WAL once for all of them.
+//! 3. **Submit** one write.
+//! 4. **Complete** it page by page, or **abort** it. What was not written stays dirty.
+
+mod batch;
+mod budget;
+mod extent;
+mod hints;
+
+use std::ops::Range;
+
+use shmem_layout::{FrameId, Tag, crash_point};
+
+use self::batch::Batch;
+use self::hints::Hints;
+use crate::files::offset_of;
+use crate::io::{AlignedBuffer, Done, Extent, Pipeline};
+use crate::run::Member;
+use crate::settings::{EngineChoice, Key, Values};
+use crate::{Context, Error, IoMode, PAGE_SIZE, Policy, Result, Writer, wal};
+
+/// The share cell that write-back copies pages under. The others are for read guards.
+pub(crate) const COPY_CELL: usize = 0;
+
+/// A page that has to be written, and on whose terms.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Order {
+    pub frame: FrameId,
+    pub tag: Tag,
+    /// Whose policy applies.
+    pub writer: Writer,
+    /// What the I/O is accounted to.
+    pub context: Context,
+}
+
+/// The pipeline that the `io_engine` setting asks for. Only a role may leave I/O in flight, and
+/// only on a ring that keeps its slot's byte locked for as long as any of it can land.
+pub(crate) fn pipeline_for<T>(member: &Member) -> Pipeline<T> {
+    let Some(seat) = &member.seat else {
+        return Pipeline::inline();
+    };
+    match member.head().engine() {
+        EngineChoice::Sync => Pipeline::inline(),
+        EngineChoice::Threads => Pipeline::threads(),
+        EngineChoice::Auto | EngineChoice::IoUring => Pipeline::io_uring(seat.descriptor())
+            .unwrap_or_else(|cause| {
+                tracing::info!("io_uring is refused ({cause}); using threads");
+                Pipeline::threads()
+            }),
+    }
+}
+
+/// One member's batches in flight.
+#[derive(Debug)]
+pub(crate) struct Writeback {
+    pipeline: Pipeline<Batch>,
+    spare_staging: Vec<AlignedBuffer>,
+    hints: Hints,
+    /// The frames that batches in flight keep from eviction.
+    pins: usize,
+    last_completion_ns: u64,
+    failure: Option<Error>,
+}
+
+impl Writeback {
+    /// Writes that are done by the time they are submitted.
+    pub fn inline() -> Self {
+        Self::on(Pipeline::inline())
+    }
+
+    /// Writes that overlap, for a role.
+    pub fn overlapping(member: &Member) -> Self {
+        let head = member.head();
+        // A buffered write is a copy in memory: handing it to another thread only costs more.
+        let is_a_copy =
+            head.io_mode(Key::Io) == IoMode::Buffered && head.engine() == EngineChoice::Auto;
+        if is_a_copy {
+            Self::inline()
+        } else {
+            Self::on(pipeline_for(member))
+        }
+    }
+
+    fn on(pipeline: Pipeline<Batch>) -> Self {
+        Self {
+            pipeline,
+            spare_staging: Vec::new(),
+            hints: Hints::default(),
+            pins: 0,
+            last_completion_ns: 0,
+            failure: None,
+        }
+    }
+
+    /// Starts a write of the ordered page and its neighbours, and returns their blocks. There are
+    /// none if the page is clean, gone, owned or being written, and none for bulk read if the
+    /// WAL would have to be flushed. [`Self::finish`] must follow, and reports how writes ended.
+    pub fn start(&mut self, member: &Member, order: Order) -> Result<Range<u64>> {
+        let policy = member.head().policy(order.writer);
+        let pin_limit = pin_limit(member, &policy);
+        let depth = (policy.in_flight as usize).min(member.files().descriptor_limit());
+        let wanted = pin_limit.min(policy.max_pages as usize);
+        while self.pipeline.in_flight() >= depth || self.pins + wanted > pin_limit {
+            let Some(done) = self.pipeline.wait() else {
+                break;
+            };
+            self.complete(member, done);
+        }
+
+        let Some(mut batch) =
+            Batch::prepare(member, order, &policy, pin_limit, &mut self.spare_staging)
+        else {
+            return Ok(0..0);
+        };
+        crash_point!("writeback.prepared");
+        let blocks = batch.blocks();
+        match make_extent(member, &mut batch) {
+            Ok(Some(extent)) => {
+                self.pins += batch.frames.len();
+                batch.submitted_ns = member.now_ns();
+                self.pipeline.submit(extent, batch);
+                crash_point!("writeback.submitted");
+            }
+            // The relation has been dropped, and its pages need never be written.
+            Ok(None) => batch.end(member, batch.frames.len()),
+            Err(error) => {
+                batch.end(member, 0);
+                return Err(error);
+            }
+        }
+        while let Some(done) = self.pipeline.poll() {
+            self.complete(member, done);
+        }
+        Ok(blocks)
+    }
+
+    /// Whether a write has failed since the last [`Self::finish`].
+    pub fn has_failed(&self) -> bool {
+        self.failure.is_some()
+    }
+
+    /// Waits for every write, and reports the first that failed.
+    pub fn finish(&mut self, member: &Member) -> Result<()> {
+        while let Some(done) = self.pipeline.wait() {
+            self.complete(member, done);
+        }
+        self.failure.take().map_or(Ok(()), Err)
+    }
+
+    /// [`Self::start`] and [`Self::finish`].
+    pub fn write(&mut self, member: &Member, order: Order) -> Result<Range<u64>> {
+        let started = self.start(member, order);
+        self.finish(member).and(started)
+    }
+
+    fn complete(
+        &mut self,
+        member: &Member,
+        Done {
+            job: batch,
+            extent,
+            transferred,
+        }: Done<Batch>,
+    ) {
+        let (files, now) = (member.files(), member.now_ns());
+        let (file, written) = (
+            batch.fork.id.file_of(batch.first),
+            transferred.bytes / PAGE_SIZE,
+        );
+        crash_point!("writeback.written");
+        member
+            .segment
+            .relations()
+            .fork(batch.fork.tag)
+            .mark_unsynced(file.segment);
+        crash_point!("writeback.noted");
+        batch.end(member, written);
+        member.end_writing();
+        self.pins -= batch.frames.len();
+        self.spare_staging.extend(extent.into_buffer());
+
+        let counters = member.counters(batch.order.context);
+        if written > 0 {
+            counters.write_pages.record(written as u64);
+            counters.write_ns.record(now - batch.submitted_ns);
+        }
+        match transferred.error {
+            Some(cause) => {
+                let block = batch.first + written as u64;
+                let error = files.failed(&format!("write block {block} to"), &file.path(), cause);
+                self.failure.get_or_insert(error.with_block(block as u32));
+            }
+            None => {
+                // Time spent behind other batches is not this one's cost.
+                let service_ns = now - batch.submitted_ns.max(self.last_completion_ns);
+                budget::account(member, &batch, batch.prepare_ns + service_ns);
+                if batch.is_buffered {
+                    self.hints.add(
+                        member,
+                        batch.order,
+                        file,
+                        offset_of(batch.first),
+                        transferred.bytes as u64,
+                    );
+                }
+            }
+        }
+        self.last_completion_ns = now;
+    }
+}
+
+/// A fair share of the pool, so that combining never starves a fetch.
+fn pin_limit(member: &Member, policy: &Policy) -> usize {
+    let share = if policy.in_flight > 1 { 8 } else { 16 };
+    (policy.max_pins as usize)
+        .min(member.segment.geometry().frames / share)
+        .max(1)
+}
+
+/// The only way to a batch's write, so that no page reaches the disk before its WAL. On success
+/// the member is marked as writing.
+fn make_extent(member: &Member, batch: &mut Batch) -> Result<Option<Extent>> {
+    if member.files().fork_of(batch.fork.tag).is_none() {
+        return Ok(None);
+    }
+    if batch.lsn_max > member.head().wal.flushed() {
+        member
+            .counters(batch.order.context)
+            .forced_wal_flushes
+            .add(1);
+        wal::flush(member, batch.lsn_max)?;
+    }
+    member.begin_writing()?;
+    let file = member.files().open_to_write(batch.fork, batch.first);
+    if !matches!(file, Ok(Some(_))) {
+        member.end_writing();
+    }
+    Ok(file?.map(|file| {
+        batch.is_buffered = !file.is_direct();
+        Extent::write(
+            file,
+            offset_of(batch.first),
+            std::mem::take(&mut batch.staging),
+            batch.bytes.clone(),
+        )
+    }))
+}
