@@ -164,11 +164,6 @@ pub(crate) fn unlink(name: &str) {
     let _ = std::fs::remove_file(path_of(name));
 }
 
-/// The size of a segment, if it exists.
-pub(crate) fn length(name: &str) -> Option<u64> {
-    path_of(name).metadata().ok().map(|metadata| metadata.len())
-}
-
 /// The room left for segments, if there is a limit.
 pub(crate) fn free_bytes() -> Option<u64> {
     available_bytes(&statvfs(ROOT).ok()?)

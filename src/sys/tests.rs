@@ -183,7 +183,11 @@ fn a_segment_that_cannot_fit_is_refused_and_leaves_nothing() {
     };
     let error = shm::create(&scratch.name, geometry, false, &scratch.directory).unwrap_err();
     assert!(error.to_string().contains("--shm-size"), "{error}");
-    assert_eq!(shm::length(&scratch.name), None);
+    assert!(
+        !std::path::Path::new("/dev/shm")
+            .join(&scratch.name)
+            .exists()
+    );
 }
 
 #[test]
