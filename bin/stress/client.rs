@@ -1,0 +1,67 @@
+//! A client process: runs the workload until its input closes, and reports to its parent.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+use std::{io, thread};
+
+use anyhow::{Context, Result};
+use millpond::{Error, ErrorKind};
+use serde::{Deserialize, Serialize};
+
+use crate::Args;
+use crate::harness::{crew, library_error};
+use crate::workload::Plan;
+
+/// What happened since the client's last report.
+#[derive(Debug, Default, Deserialize, Serialize)]
+pub struct Progress {
+    /// The client's commits up to this number are durable.
+    pub acknowledged: Option<u64>,
+    /// The longest operation, with its retries.
+    pub longest: Duration,
+    pub retries: u64,
+}
+
+pub fn run(args: &Args, dir: &Path, number: usize) -> Result<()> {
+    let input = thread::spawn(|| io::copy(&mut io::stdin(), &mut io::sink()));
+    loop {
+        let outcome = work(args, dir, number, || input.is_finished());
+        let cause = outcome
+            .as_ref()
+            .err()
+            .and_then(library_error)
+            .map(Error::kind);
+        if !matches!(cause, Some(ErrorKind::Stopped | ErrorKind::Poisoned)) {
+            return outcome;
+        }
+    }
+}
+
+fn work(args: &Args, dir: &Path, number: usize, dismissed: impl Fn() -> bool) -> Result<()> {
+    let store = args.options()?.create(false).open(dir)?;
+    let mut client = retrying(&mut 0, || {
+        let plan = Plan::load(&store, args.workload)?.context("the workload is not set up")?;
+        args.workload.workload(plan).client(&store, number)
+    })?;
+    let mut progress = Progress::default();
+    while !dismissed() {
+        let began = Instant::now();
+        progress.acknowledged = retrying(&mut progress.retries, || client.step())?;
+        let took = began.elapsed();
+        progress.longest = progress.longest.max(took);
+        // A stall is told at once: this process may not live to its next flush.
+        if progress.acknowledged.is_some() || took > Duration::from_millis(1) {
+            crew::say(&std::mem::take(&mut progress))?;
+        }
+    }
+    Ok(())
+}
+
+fn retrying<T>(retries: &mut u64, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+    loop {
+        match attempt() {
+            Err(error) if library_error(&error).is_some_and(Error::is_retryable) => *retries += 1,
+            outcome => return outcome,
+        }
+    }
+}
