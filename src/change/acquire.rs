@@ -83,9 +83,8 @@ impl OpenChange {
         let claim = pool.claim(tag, Purpose::New, access)?;
         let frame = pool.member.segment.frame(claim.frame);
         // SAFETY: we own the frame, and nobody reads it (rule 1).
-        if frame.lsn() != 0
-            || page::was_written(unsafe { pool.member.segment.page(claim.frame).as_ref() })
-        {
+        let bytes = unsafe { pool.member.segment.page(claim.frame).as_ref() };
+        if frame.lsn() != 0 || page::was_written(bytes) {
             frame.release();
             return Ok(None);
         }

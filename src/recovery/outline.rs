@@ -1,6 +1,6 @@
 //! What a stretch of log does to the catalog. It takes memory by the relation, not by the record.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, btree_map};
 
 use crate::files::ForkId;
 use crate::files::control::{Control, RelationInfo};
@@ -81,8 +81,8 @@ impl Outline {
             Record::Publish(relations) => {
                 for relation in relations {
                     self.next_id = self.next_id.max(relation.id + 1);
-                    if !self.relations.contains_key(&relation.id) {
-                        self.relations.insert(relation.id, relation.clone());
+                    if let btree_map::Entry::Vacant(place) = self.relations.entry(relation.id) {
+                        place.insert(relation.clone());
                         self.built
                             .extend((relation.pages != [0; 4]).then_some(relation.id));
                     }

@@ -6,10 +6,12 @@ use super::{Done, Engine, Extent};
 
 const WORKERS_MAX: usize = 32;
 
+type Channel<T> = (Sender<T>, Receiver<T>);
+
 /// Workers start as they are needed, and end when the engine is dropped.
 pub(super) struct Threads {
-    orders: (Sender<(usize, Extent)>, Receiver<(usize, Extent)>),
-    results: (Sender<Done<usize>>, Receiver<Done<usize>>),
+    orders: Channel<(usize, Extent)>,
+    results: Channel<Done<usize>>,
     workers: usize,
     running: usize,
 }
