@@ -60,6 +60,9 @@ mod group;
 
 mod face;
 
+#[cfg(feature = "archive")]
+pub mod archive;
+
 #[cfg(feature = "lab")]
 #[doc(hidden)]
 pub mod lab;

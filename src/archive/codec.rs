@@ -1,0 +1,278 @@
+//! The four codecs behind one interface: whole blocks for archives, and streams for a table of
+//! contents that its owner compressed.
+
+use std::fmt;
+use std::io::{self, BufReader, Read};
+use std::ops::RangeInclusive;
+use std::str::FromStr;
+
+use flate2::{FlushCompress, FlushDecompress, Status};
+use lz4::block::CompressionMode;
+
+use super::block::BLOCK_LEN;
+use crate::{Error, ErrorKind, Result};
+
+/// How an archive's blocks are compressed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Codec {
+    /// Not at all.
+    None,
+    /// LZ4, at levels 1 to 12; the default is 1, the fastest of all.
+    Lz4,
+    /// Zstandard, at levels 1 to 22; the default is 3.
+    Zstd,
+    /// Deflate, at levels 1 to 9; the default is 6.
+    Gzip,
+}
+
+impl Codec {
+    /// Every codec.
+    pub const ALL: &[Self] = &[Self::None, Self::Lz4, Self::Zstd, Self::Gzip];
+
+    /// Its name on the command line.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::None => "none",
+            Self::Lz4 => "lz4",
+            Self::Zstd => "zstd",
+            Self::Gzip => "gzip",
+        }
+    }
+
+    /// Its levels, and the default among them.
+    fn levels(self) -> (RangeInclusive<u8>, u8) {
+        match self {
+            Self::None => (0..=0, 0),
+            Self::Lz4 => (1..=12, 1),
+            Self::Zstd => (1..=22, 3),
+            Self::Gzip => (1..=9, 6),
+        }
+    }
+
+    pub(super) fn id(self) -> u8 {
+        self as u8
+    }
+
+    pub(super) fn from_id(id: u8) -> Option<Self> {
+        Self::ALL.iter().copied().find(|codec| codec.id() == id)
+    }
+
+    /// The codec whose own program wrote a file that starts with these bytes.
+    pub(super) fn of_file(start: &[u8]) -> Self {
+        match start {
+            [0x1f, 0x8b, ..] => Self::Gzip,
+            [0x04, 0x22, 0x4d, 0x18, ..] => Self::Lz4,
+            // The second is a skippable frame, with which `pzstd` begins.
+            [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50, 0x2a, 0x4d, 0x18, ..] => Self::Zstd,
+            _ => Self::None,
+        }
+    }
+
+    /// Decodes what the codec's own program wrote. A cut stream may look like a clean end.
+    pub(super) fn read_file<'r>(
+        self,
+        file: impl Read + Send + 'r,
+    ) -> io::Result<impl Read + Send + 'r> {
+        let decoder: Box<dyn Read + Send + 'r> = match self {
+            Self::None => Box::new(file),
+            Self::Lz4 => Box::new(lz4::Decoder::new(BufReader::new(file))?),
+            Self::Zstd => Box::new(zstd::Decoder::new(file)?),
+            Self::Gzip => Box::new(flate2::read::MultiGzDecoder::new(file)),
+        };
+        // The decoder is only ever asked for whole buffers, however little our caller wants: zstd
+        // fails after a few reads of zero bytes.
+        Ok(BufReader::with_capacity(BLOCK_LEN, decoder))
+    }
+}
+
+impl fmt::Display for Codec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+/// A codec and its level. The default is `zstd:3`.
+///
+/// ```
+/// use millpond::archive::{Codec, Compression};
+///
+/// assert_eq!("gzip:9".parse::<Compression>()?, Compression::new(Codec::Gzip, 9)?);
+/// assert_eq!(Compression::from(Codec::Zstd).to_string(), "zstd:3");
+/// # Ok::<(), millpond::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Compression {
+    codec: Codec,
+    level: u8,
+}
+
+impl Compression {
+    /// Fails with [`ErrorKind::InvalidInput`] if the codec has no such level.
+    pub fn new(codec: Codec, level: u8) -> Result<Self> {
+        if codec.levels().0.contains(&level) {
+            Ok(Self { codec, level })
+        } else {
+            Err(no_such_level(codec, &level.to_string()))
+        }
+    }
+
+    /// The codec.
+    pub fn codec(self) -> Codec {
+        self.codec
+    }
+
+    /// The level; 0 for [`Codec::None`].
+    pub fn level(self) -> u8 {
+        self.level
+    }
+}
+
+fn no_such_level(codec: Codec, level: &str) -> Error {
+    let remedy = match codec.levels().0.into_inner() {
+        (low, high) if low == high => format!("write just `{codec}`"),
+        (low, high) => format!("choose from {low} to {high}"),
+    };
+    let message = format!("{codec} has no level {level:?}; {remedy}");
+    Error::new(ErrorKind::InvalidInput, message)
+}
+
+impl From<Codec> for Compression {
+    /// The codec at its default level.
+    fn from(codec: Codec) -> Self {
+        let level = codec.levels().1;
+        Self { codec, level }
+    }
+}
+
+impl Default for Compression {
+    fn default() -> Self {
+        Codec::Zstd.into()
+    }
+}
+
+impl FromStr for Compression {
+    type Err = Error;
+
+    /// Reads `CODEC` or `CODEC:LEVEL`.
+    fn from_str(text: &str) -> Result<Self> {
+        let (name, level) = match text.split_once(':') {
+            Some((name, level)) => (name, Some(level)),
+            None => (text, None),
+        };
+        let named = |codec: &&Codec| codec.name().eq_ignore_ascii_case(name);
+        let &codec = Codec::ALL.iter().find(named).ok_or_else(|| {
+            let message = format!("there is no codec {name:?}; choose none, lz4, zstd or gzip");
+            Error::new(ErrorKind::InvalidInput, message)
+        })?;
+        match level {
+            None => Ok(codec.into()),
+            Some(level) => Self::new(
+                codec,
+                level.parse().map_err(|_| no_such_level(codec, level))?,
+            ),
+        }
+    }
+}
+
+impl fmt::Display for Compression {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.codec {
+            Codec::None => write!(f, "{}", self.codec),
+            codec => write!(f, "{codec}:{}", self.level),
+        }
+    }
+}
+
+/// The room that [`Compressor::compress`] needs: codecs are fastest with room for their worst case.
+pub(super) const COMPRESS_ROOM: usize = BLOCK_LEN + BLOCK_LEN / 8;
+
+/// Compresses blocks one by one, each on its own.
+pub(super) enum Compressor {
+    None,
+    Lz4(CompressionMode),
+    Zstd(zstd::bulk::Compressor<'static>),
+    Gzip(flate2::Compress),
+}
+
+impl Compressor {
+    pub(super) fn new(Compression { codec, level }: Compression) -> Result<Self> {
+        Ok(match codec {
+            Codec::None => Self::None,
+            // As in the `lz4` program, the thorough compressor begins at level 3.
+            Codec::Lz4 if level < 3 => Self::Lz4(CompressionMode::DEFAULT),
+            Codec::Lz4 => Self::Lz4(CompressionMode::HIGHCOMPRESSION(level.into())),
+            Codec::Zstd => Self::Zstd(
+                zstd::bulk::Compressor::new(level.into())
+                    .map_err(|cause| Error::io("start zstd", cause))?,
+            ),
+            // zlib-rs has no dynamic Huffman codes at level 1. Its level 2 matches `gzip -1`.
+            Codec::Gzip => Self::Gzip(flate2::Compress::new(
+                flate2::Compression::new(level.max(2).into()),
+                false,
+            )),
+        })
+    }
+
+    /// Returns the codec used and the bytes put in `out`. Data that does not shrink is copied.
+    pub(super) fn compress(&mut self, data: &[u8], out: &mut [u8]) -> (Codec, usize) {
+        let (codec, len) = match self {
+            Self::None => (Codec::None, None),
+            Self::Lz4(mode) => (
+                Codec::Lz4,
+                lz4::block::compress_to_buffer(data, Some(*mode), false, out).ok(),
+            ),
+            Self::Zstd(zstd) => (Codec::Zstd, zstd.compress_to_buffer(data, out).ok()),
+            Self::Gzip(deflate) => {
+                deflate.reset();
+                let status = deflate.compress(data, out, FlushCompress::Finish);
+                let ended = matches!(status, Ok(Status::StreamEnd));
+                (Codec::Gzip, ended.then(|| deflate.total_out() as usize))
+            }
+        };
+        match len {
+            Some(len) if len < data.len() => (codec, len),
+            _ => {
+                out[..data.len()].copy_from_slice(data);
+                (Codec::None, data.len())
+            }
+        }
+    }
+}
+
+/// Decompresses blocks of any codec.
+#[derive(Default)]
+pub(super) struct Decompressor {
+    zstd: Option<zstd::bulk::Decompressor<'static>>,
+    inflate: Option<flate2::Decompress>,
+}
+
+impl Decompressor {
+    /// Whether `stored` decoded to exactly fill `out`. It can never produce more.
+    #[must_use]
+    pub(super) fn decompress(&mut self, codec: Codec, stored: &[u8], out: &mut [u8]) -> bool {
+        let len = match codec {
+            Codec::None => (stored.len() == out.len()).then(|| {
+                out.copy_from_slice(stored);
+                stored.len()
+            }),
+            Codec::Lz4 => {
+                lz4::block::decompress_to_buffer(stored, Some(out.len() as i32), out).ok()
+            }
+            Codec::Zstd => {
+                let zstd = self.zstd.get_or_insert_default();
+                zstd.decompress_to_buffer(stored, out).ok()
+            }
+            Codec::Gzip => {
+                let inflate = (self.inflate).get_or_insert_with(|| flate2::Decompress::new(false));
+                inflate.reset(false);
+                let status = inflate.decompress(stored, out, FlushDecompress::Finish);
+                matches!(status, Ok(Status::StreamEnd)).then(|| inflate.total_out() as usize)
+            }
+        };
+        len == Some(out.len())
+    }
+}
+
+#[cfg(test)]
+mod tests;
