@@ -53,6 +53,7 @@ mod run;
 mod segment;
 mod shares;
 mod slot;
+#[cfg_attr(loom_model, path = "../../loom-tests/src/sync/mod.rs")]
 pub mod sync;
 mod table;
 mod tag;
