@@ -38,7 +38,7 @@ impl Scratch {
         LockFile::open(&self.directory, true).unwrap()
     }
 
-    fn segment(&self) -> SharedSegment {
+    fn segment(&self) -> shm::SharedSegment {
         shm::create(&self.name, SMALL, true, &self.directory).unwrap()
     }
 }
