@@ -10,7 +10,7 @@ use shmem_layout::Pending;
 pub use self::audit::audit;
 use crate::group::solo::SoloRun;
 use crate::io::Disk;
-pub use crate::io::sim::{Device, SimDisk};
+pub use crate::io::sim::{Action, Device, Fault, Moment, Operation, SimDisk, Syncs};
 use crate::pool::{Access, Purpose};
 use crate::run::Member;
 use crate::{Backend, Block, Options, Result, Role, Store, wal};

@@ -340,6 +340,10 @@ impl File for Handle {
     fn descriptor(&self) -> Option<RawFd> {
         None
     }
+
+    fn is_direct(&self) -> bool {
+        self.direct
+    }
 }
 
 impl Drop for Handle {
