@@ -1,7 +1,7 @@
 //! The checkpointer: it takes a checkpoint when asked, by time, and by the size of the WAL.
 
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use shmem_layout::Head;
 
@@ -24,15 +24,20 @@ pub(super) fn is_due_by_size(head: &Head) -> bool {
 #[derive(Debug)]
 pub(super) struct Checkpointer {
     writeback: Writeback,
-    last_started: Instant,
+    /// By the disk's clock, so that a simulation is repeatable.
+    last_started_ns: u64,
 }
 
 impl Checkpointer {
     pub fn new(member: &Member) -> Self {
         Self {
             writeback: Writeback::overlapping(member),
-            last_started: Instant::now(),
+            last_started_ns: member.now_ns(),
         }
+    }
+
+    fn since_last_start(&self, member: &Member) -> Duration {
+        Duration::from_nanos(member.now_ns() - self.last_started_ns)
     }
 }
 
@@ -42,7 +47,7 @@ impl Actor for Checkpointer {
         let (checkpoints, counters) = (&head.checkpoints, &head.counters);
         let until_due = head
             .duration(Key::CheckpointInterval)
-            .saturating_sub(self.last_started.elapsed());
+            .saturating_sub(self.since_last_start(member));
         let (cause, count) = if is_due_by_size(head) {
             ("WAL size", &counters.checkpoints_by_wal_size)
         } else if checkpoints.is_owed() {
@@ -52,11 +57,11 @@ impl Actor for Checkpointer {
         } else if head.wal.tail() > checkpoints.durable_redo.load(SeqCst) {
             ("time", &counters.checkpoints_timed)
         } else {
-            self.last_started = Instant::now();
+            self.last_started_ns = member.now_ns();
             return Ok(Round::Idle(Duration::MAX));
         };
 
-        self.last_started = Instant::now();
+        self.last_started_ns = member.now_ns();
         let (number, pages_before) = (checkpoints.begin(), counters.checkpoint_pages.get());
         let pace = if member.run.ties.is_some() {
             Pace::spread(member)
@@ -67,7 +72,7 @@ impl Actor for Checkpointer {
         if outcome.is_ok() {
             let (pages, elapsed) = (
                 counters.checkpoint_pages.get() - pages_before,
-                self.last_started.elapsed(),
+                self.since_last_start(member),
             );
             count.add(1);
             counters.last_checkpoint_ns.set(elapsed.as_nanos() as u64);

@@ -58,6 +58,7 @@ struct Shared {
 struct Make {
     device: Device,
     forgetful: bool,
+    without_holes: bool,
     refuses_fallocate: bool,
     ignored: Option<Syncs>,
 }
@@ -113,6 +114,14 @@ impl SimDisk {
     #[must_use]
     pub fn forgetful(self) -> Self {
         self.state().make.forgetful = true;
+        self
+    }
+
+    /// Makes reading a page that was never written cost what any other does: opening a data file
+    /// creates it, and it gives zeros past its end.
+    #[must_use]
+    pub fn without_holes(self) -> Self {
+        self.state().make.without_holes = true;
         self
     }
 

@@ -125,7 +125,8 @@ impl Disk for Mount {
         };
         let path: Arc<str> = path.into();
         let inode = self.disk.attempt(action, path.clone(), 0..0, |state| {
-            let inode = state.tree.open(&path, how.create)?;
+            let always_there = state.make.without_holes && path.starts_with("data/");
+            let inode = state.tree.open(&path, how.create || always_there)?;
             *state.open.entry(inode).or_default() += 1;
             Ok(inode)
         })?;
@@ -254,7 +255,11 @@ impl File for Handle {
             bytes,
             |state, operation| {
                 let file = state.tree.file(self.inode);
-                let moved = self.transfer(operation, buffers, file.len().saturating_sub(offset))?;
+                let available = match state.make.without_holes && operation.on_data() {
+                    true => u64::MAX,
+                    false => file.len().saturating_sub(offset),
+                };
+                let moved = self.transfer(operation, buffers, available)?;
                 let mut done = 0;
                 for buffer in buffers {
                     let part = buffer.len().min(moved - done);
