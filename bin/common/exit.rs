@@ -42,7 +42,7 @@ fn is_broken_pipe(error: &anyhow::Error) -> bool {
 }
 
 /// Tells a closed standard output from a broken pipe to a child process, which is a real failure.
-fn stdout_has_no_reader() -> bool {
+pub fn stdout_has_no_reader() -> bool {
     let stdout = io::stdout();
     // With no events asked for, `poll` reports only errors and hang-ups.
     let mut watched = [PollFd::new(stdout.as_fd(), PollFlags::empty())];

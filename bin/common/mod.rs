@@ -7,6 +7,6 @@ mod lines;
 mod output;
 
 pub use arguments::{Settings, duration, size};
-pub use exit::main;
+pub use exit::{main, stdout_has_no_reader};
 pub use lines::{Line, Lines, open_input};
 pub use output::{escape_controls, human_bytes, print, print_json, printable};

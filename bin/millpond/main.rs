@@ -2,6 +2,7 @@
 
 #[path = "../common/mod.rs"]
 mod common;
+mod backup;
 mod format;
 mod group;
 mod page;
@@ -49,6 +50,8 @@ enum Command {
     Copy(relations::Copy),
     Drop(relations::Drop),
     Verify(verify::Verify),
+    #[command(flatten)]
+    Backup(backup::Command),
     Completions(Completions),
 }
 
@@ -91,6 +94,7 @@ fn main() -> ExitCode {
             Command::Copy(copy) => copy.run()?,
             Command::Drop(drop) => drop.run()?,
             Command::Verify(verify) => return verify.run(),
+            Command::Backup(command) => return backup::run(command),
             Command::Completions(completions) => completions.run()?,
         }
         Ok(ExitCode::SUCCESS)

@@ -71,7 +71,7 @@ pub struct Args {
     /// checkpoint: share of pages dirtied
     #[arg(long, value_name = "SHARE", default_value_t = 1.0, value_parser = share)]
     pub dirty: f64,
-    /// drop-recovery, drop, truncate: how many relations
+    /// drop-recovery, drop, truncate, restore-last: how many relations
     #[arg(long, value_name = "N", default_value_t = 5000, value_parser = value_parser!(u32).range(1..))]
     pub tables: u32,
     /// drop-recovery: extend each relation to this many empty pages first

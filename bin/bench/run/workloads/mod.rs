@@ -4,6 +4,7 @@ mod bulk;
 mod group;
 mod recovery;
 mod relations;
+mod restore_last;
 mod steady;
 
 use anyhow::Result;
@@ -48,6 +49,8 @@ pub enum Workload {
     Truncate,
     /// Copy a relation, then checkpoint
     Copy,
+    /// Restore the last of --tables small relations from an archive of --data, then everything
+    RestoreLast,
     /// Join a running group from a new process
     Join,
     /// The processor time and shared memory of a group with nothing to do
@@ -71,6 +74,7 @@ impl Workload {
             Workload::Drop => relations::drop(bench),
             Workload::Truncate => relations::truncate(bench),
             Workload::Copy => relations::copy(bench),
+            Workload::RestoreLast => restore_last::run(bench),
             Workload::Join => group::join(bench),
             Workload::Idle => group::idle(bench),
         }
