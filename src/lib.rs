@@ -62,6 +62,7 @@ mod face;
 
 #[cfg(feature = "archive")]
 pub mod archive;
+pub mod kv;
 
 #[cfg(feature = "lab")]
 #[doc(hidden)]

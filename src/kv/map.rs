@@ -1,0 +1,223 @@
+//! A handle on one map, and its operations on single keys.
+
+use std::borrow::Cow;
+use std::ops::{Bound, RangeBounds};
+
+use super::chain::Large;
+use super::check::{self, Report};
+use super::load::Loader;
+use super::scan::Scan;
+use super::tree::Tree;
+use super::write::{self, Action, Step, Verdict};
+use super::{check_key, header};
+use crate::{Backend, ErrorKind, Relation, Result};
+
+/// When a write reaches the disk. It is atomic, and visible on return, either way.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Durability {
+    /// Before the call returns. Concurrent writers share their syncs.
+    #[default]
+    Immediate,
+    /// Within `wal_flush_delay`, or at [`Store::flush`](crate::Store::flush) or any later durable
+    /// write. It survives its process's death, but a crash of the machine or of the whole group
+    /// may undo the newest writes.
+    Deferred,
+}
+
+/// An ordered map from bytes to bytes, shared by all processes of a store.
+///
+/// The handle is cheap to clone and may be shared among threads; each call takes the calling
+/// thread's [`Backend`]. See the [module](super) for an example.
+#[derive(Clone, Debug)]
+pub struct Map {
+    pub(super) tree: Tree,
+    durability: Durability,
+}
+
+impl Map {
+    /// Opens the map called `name`, or creates it. Racing creators get the same one.
+    ///
+    /// Fails with [`ErrorKind::WrongFormat`] if a relation of that name is not a map.
+    pub fn open(backend: &Backend, name: &str) -> Result<Map> {
+        loop {
+            match Map::open_existing(backend, name) {
+                Err(error) if error.kind() == ErrorKind::NotFound => {}
+                opened => return opened,
+            }
+            match Loader::new(backend.store(), name).and_then(Loader::finish) {
+                Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
+                created => return created,
+            }
+        }
+    }
+
+    /// Like [`Map::open`], but fails with [`ErrorKind::NotFound`] where that would create.
+    pub fn open_existing(backend: &Backend, name: &str) -> Result<Map> {
+        let map = Map::new(backend.store().open_relation(name)?);
+        header::identify(&map.tree, backend)?;
+        Ok(map)
+    }
+
+    pub(super) fn new(relation: Relation) -> Map {
+        Map {
+            tree: Tree::new(relation),
+            durability: Durability::default(),
+        }
+    }
+
+    /// Sets when the puts, deletes and swaps made through this handle reach the disk.
+    #[must_use]
+    pub fn with_durability(self, durability: Durability) -> Map {
+        Map { durability, ..self }
+    }
+
+    /// The relation that holds the map, to name, copy or drop it by.
+    pub fn relation(&self) -> &Relation {
+        &self.tree.relation
+    }
+
+    /// A copy of the value of `key`.
+    pub fn get(&self, backend: &Backend, key: impl AsRef<[u8]>) -> Result<Option<Vec<u8>>> {
+        self.look_up(backend, key.as_ref(), |value| value.into_owned())
+    }
+
+    /// Shows `read` the value of `key` where it lies in the pool. Only a value of more than a few
+    /// kilobytes is copied first.
+    ///
+    /// Writers to neighbouring keys wait until `read` returns, so keep it short and do not use
+    /// the store inside it.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir().unwrap();
+    /// # let backend = millpond::Store::open(dir.path())?.backend()?;
+    /// let map = millpond::kv::Map::open(&backend, "greetings")?;
+    /// map.put(&backend, "en", "hello")?;
+    /// assert_eq!(map.get_with(&backend, "en", |value| value.len())?, Some(5));
+    /// # millpond::stop(dir.path())?;
+    /// # Ok::<(), millpond::Error>(())
+    /// ```
+    pub fn get_with<T>(
+        &self,
+        backend: &Backend,
+        key: impl AsRef<[u8]>,
+        read: impl FnOnce(&[u8]) -> T,
+    ) -> Result<Option<T>> {
+        self.look_up(backend, key.as_ref(), |value| read(&value))
+    }
+
+    fn look_up<T>(
+        &self,
+        backend: &Backend,
+        key: &[u8],
+        take: impl FnOnce(Cow<'_, [u8]>) -> T,
+    ) -> Result<Option<T>> {
+        check_key(key)?;
+        self.tree.with_leaf(backend, key, |leaf| {
+            let Some(entry) = leaf.get(key)? else {
+                return Ok(None);
+            };
+            Ok(Some(take(match Large::of(leaf, entry)? {
+                Some(large) => Cow::Owned(large.to_vec(&self.tree, backend)?),
+                None => Cow::Borrowed(entry.value),
+            })))
+        })
+    }
+
+    /// Sets the value of `key`.
+    pub fn put(
+        &self,
+        backend: &Backend,
+        key: impl AsRef<[u8]>,
+        value: impl AsRef<[u8]>,
+    ) -> Result<()> {
+        self.write(backend, key.as_ref(), [Action::Put(value.as_ref())])
+            .map(drop)
+    }
+
+    /// Removes `key`, and says whether it was there.
+    pub fn delete(&self, backend: &Backend, key: impl AsRef<[u8]>) -> Result<bool> {
+        let verdict = self.write(backend, key.as_ref(), [Action::Delete])?;
+        Ok(verdict == Verdict::Applied { displaced: true })
+    }
+
+    /// Sets `key` to `new` if its value is `expected`, and says whether it was. On either side,
+    /// `None` is an absent key.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir().unwrap();
+    /// # let backend = millpond::Store::open(dir.path())?.backend()?;
+    /// let owners = millpond::kv::Map::open(&backend, "owners")?;
+    /// assert!(owners.compare_and_swap(&backend, "job 7", None, Some(b"ada"))?);
+    /// assert!(!owners.compare_and_swap(&backend, "job 7", None, Some(b"bob"))?);
+    /// # millpond::stop(dir.path())?;
+    /// # Ok::<(), millpond::Error>(())
+    /// ```
+    pub fn compare_and_swap(
+        &self,
+        backend: &Backend,
+        key: impl AsRef<[u8]>,
+        expected: Option<&[u8]>,
+        new: Option<&[u8]>,
+    ) -> Result<bool> {
+        let actions = [
+            Action::Expect(expected),
+            new.map_or(Action::Delete, Action::Put),
+        ];
+        Ok(self.write(backend, key.as_ref(), actions)? != Verdict::Refused)
+    }
+
+    fn write<const N: usize>(
+        &self,
+        backend: &Backend,
+        key: &[u8],
+        actions: [Action<&[u8]>; N],
+    ) -> Result<Verdict> {
+        let steps = actions.map(|action| Step {
+            tree: &self.tree,
+            key,
+            action,
+        });
+        write::run(backend, &steps, self.durability)
+    }
+
+    /// Scans the whole map in key order; `.rev()` goes backwards.
+    pub fn iter<'a>(&'a self, backend: &'a Backend) -> Scan<'a> {
+        Scan::new(&self.tree, backend, Vec::new(), None)
+    }
+
+    /// Scans the keys in `range`, such as `"a".."n"`. One that ends before it starts is empty.
+    pub fn range<'a, K: AsRef<[u8]>>(
+        &'a self,
+        backend: &'a Backend,
+        range: impl RangeBounds<K>,
+    ) -> Scan<'a> {
+        let just_after = |key: &K| [key.as_ref(), &[0]].concat();
+        let from = match range.start_bound() {
+            Bound::Included(key) => key.as_ref().to_vec(),
+            Bound::Excluded(key) => just_after(key),
+            Bound::Unbounded => Vec::new(),
+        };
+        let to = match range.end_bound() {
+            Bound::Included(key) => Some(just_after(key)),
+            Bound::Excluded(key) => Some(key.as_ref().to_vec()),
+            Bound::Unbounded => None,
+        };
+        Scan::new(&self.tree, backend, from, to)
+    }
+
+    /// Scans the keys that start with `prefix`.
+    pub fn prefix<'a>(&'a self, backend: &'a Backend, prefix: impl AsRef<[u8]>) -> Scan<'a> {
+        let prefix = prefix.as_ref();
+        let to = (prefix.iter().rposition(|&byte| byte < u8::MAX))
+            .map(|last| [&prefix[..last], &[prefix[last] + 1]].concat());
+        Scan::new(&self.tree, backend, prefix.to_vec(), to)
+    }
+
+    /// Reads the whole map, checks its structure and accounts for every page.
+    ///
+    /// Others can go on using it, but a write that needs or frees a page waits until the end.
+    pub fn check(&self, backend: &Backend) -> Result<Report> {
+        check::run(&self.tree, backend)
+    }
+}

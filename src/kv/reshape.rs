@@ -1,0 +1,260 @@
+//! Adding and removing entries, with the splits and merges that follow in the same change.
+
+use super::edit::{Edit, Held};
+use super::header::{HEADER, ROOT};
+use super::node::{Entry, Node, Position, Span};
+use super::pack::{self, Fill, Half};
+use super::tree::{Target, Tree};
+use crate::{MAX_CHANGE_PAGES, PAYLOAD_SIZE, Result};
+
+/// Past this size a node is split and not compacted, or it would be compacted at every write.
+const COMPACTED_MAX: usize = PAYLOAD_SIZE * 15 / 16;
+/// Below this size a node looks for a sibling to merge with.
+const SPARSE: usize = PAYLOAD_SIZE / 4;
+/// Nodes that could stay apart are not merged past this size, or they would soon split again.
+const MERGED_MAX: usize = PAYLOAD_SIZE * 3 / 4;
+
+impl Edit<'_> {
+    /// Stores `entry` at `position` of a node on any level.
+    pub fn put(
+        &mut self,
+        tree: &Tree,
+        page: Held,
+        position: Position,
+        entry: Entry<'_>,
+    ) -> Result<()> {
+        let node = self.node(tree, page)?;
+        let used = node.used();
+        if node.cursor(position)?.put(&mut self[page], entry)? {
+            return if position.found {
+                self.merge_if_sparse(tree, page, used)
+            } else {
+                Ok(())
+            };
+        }
+
+        let copy = self[page].to_vec();
+        let node = tree.node(self.number(page), &copy)?;
+        let mut entries = node.entries()?;
+        entries.splice(
+            position.index..position.index + usize::from(position.found),
+            [entry],
+        );
+        if pack::size(node.span, &entries) <= COMPACTED_MAX {
+            return self.rewrite(page, node.span, &entries);
+        }
+        let appended = node.span.high.is_none() && position.index == node.len();
+        self.split(
+            tree,
+            page,
+            &node,
+            &entries,
+            if appended { Fill::Left } else { Fill::Even },
+        )
+    }
+
+    pub fn remove(&mut self, tree: &Tree, page: Held, position: Position) -> Result<()> {
+        let node = self.node(tree, page)?;
+        let used = node.used();
+        node.cursor(position)?.remove(&mut self[page])?;
+        self.merge_if_sparse(tree, page, used)
+    }
+
+    /// Splits a leaf of two entries or more ahead of need.
+    pub fn halve(&mut self, tree: &Tree, page: Held) -> Result<()> {
+        let copy = self[page].to_vec();
+        let node = tree.node(self.number(page), &copy)?;
+        self.split(tree, page, &node, &node.entries()?, Fill::Even)
+    }
+
+    fn rewrite(&mut self, page: Held, span: Span<'_>, entries: &[Entry<'_>]) -> Result<()> {
+        let image = pack::build(span, entries);
+        self[page].write(0, &image.bytes[..image.gap.start])?;
+        self[page].write(image.gap.end, &image.bytes[image.gap.end..])
+    }
+
+    /// Replaces `node`, a copy of `page`, with two nodes that share `entries`.
+    fn split(
+        &mut self,
+        tree: &Tree,
+        page: Held,
+        node: &Node<'_>,
+        entries: &[Entry<'_>],
+        fill: Fill,
+    ) -> Result<()> {
+        let halves =
+            pack::cut(node.span, entries, fill).ok_or_else(|| node.damaged("is overfull"))?;
+        if node.number != ROOT {
+            self.lock_header(tree)?;
+            let (parent, index) = self.lock_parent(tree, node)?;
+            let right = self.allocate(tree)?;
+            return self.share(tree, halves, [page, right], parent, index);
+        }
+        // The root stays in its block, so both halves move out.
+        let mut pointers = [[0; 4]; 2];
+        for (half, pointer) in halves.iter().zip(&mut pointers) {
+            let child = self.allocate(tree)?;
+            self.rewrite(child, half.span, half.entries)?;
+            *pointer = self.number(child).to_le_bytes();
+        }
+        let children = [0, 1].map(|side| Entry::inline(halves[side].span.low, &pointers[side]));
+        self.rewrite(page, Span::root(node.span.level + 1), &children)
+    }
+
+    /// Writes two halves to two pages. Entry `index` of `parent` points to the left one already.
+    fn share(
+        &mut self,
+        tree: &Tree,
+        halves: [Half<'_>; 2],
+        pages: [Held; 2],
+        parent: Held,
+        index: usize,
+    ) -> Result<()> {
+        for (half, page) in halves.iter().zip(pages) {
+            self.rewrite(page, half.span, half.entries)?;
+        }
+        let pointer = self.number(pages[1]).to_le_bytes();
+        let position = Position {
+            index: index + 1,
+            found: false,
+        };
+        self.put(
+            tree,
+            parent,
+            position,
+            Entry::inline(halves[1].span.low, &pointer),
+        )
+    }
+
+    /// Locks the node that points to `child`, and says which entry does. The caller holds the
+    /// header, so no pointer can go stale.
+    fn lock_parent(&mut self, tree: &Tree, child: &Node<'_>) -> Result<(Held, usize)> {
+        let target = Target::At(child.span.low);
+        let (mut number, mut above) = (ROOT, u8::MAX);
+        loop {
+            let shared;
+            let node = match self.held(tree, number) {
+                Some(page) => self.node(tree, page)?,
+                None => {
+                    shared = tree.read(self.backend, number)?;
+                    tree.node(number, &shared)?
+                }
+            };
+            let level = node.span.level;
+            if level >= above || level <= child.span.level {
+                return Err(node.damaged("is on the wrong level"));
+            }
+            let index = target.branch(&node)?;
+            let next = node.child(index)?;
+            if level - 1 > child.span.level {
+                (number, above) = (next, level);
+            } else if next == child.number && node.entry(index)?.key == child.span.low {
+                break Ok(index);
+            } else {
+                break Err(node.damaged("does not point to its child"));
+            }
+        }
+        .and_then(|index| Ok((self.lock(tree, number)?, index)))
+    }
+
+    /// Restores rule 5 for a node that has shrunk from `used_before` bytes, and saves a page if
+    /// that is cheap. A sparse node tries only when its size halves, not at every write.
+    fn merge_if_sparse(&mut self, tree: &Tree, page: Held, used_before: usize) -> Result<()> {
+        let node = self.node(tree, page)?;
+        let required = node.len() < node.span.entries_min();
+        if node.number == ROOT {
+            let lone_child = required && node.span.level > 0;
+            return if lone_child {
+                self.lower_root(tree, page)
+            } else {
+                Ok(())
+            };
+        }
+        let halved = node.used() < SPARSE && node.used().ilog2() < used_before.ilog2();
+        if required {
+            self.lock_header(tree)?;
+        } else if !halved
+            || self.len() > MAX_CHANGE_PAGES / 2
+            || self.try_lock(tree, HEADER)?.is_none()
+        {
+            return Ok(());
+        }
+        self.merge_with_a_sibling(tree, page, required)
+    }
+
+    fn merge_with_a_sibling(&mut self, tree: &Tree, page: Held, required: bool) -> Result<()> {
+        let copy = self[page].to_vec();
+        let node = tree.node(self.number(page), &copy)?;
+        let (parent, index) = self.lock_parent(tree, &node)?;
+        let children = self.node(tree, parent)?.len();
+        let mut busy = None;
+        for other in [index.wrapping_sub(1), index + 1]
+            .into_iter()
+            .filter(|&other| other < children)
+        {
+            let number = self.node(tree, parent)?.child(other)?;
+            let sibling = match node.span.level {
+                0 => self.try_lock(tree, number)?,
+                _ => Some(self.lock(tree, number)?),
+            };
+            let Some(sibling) = sibling else {
+                busy = Some(number);
+                continue;
+            };
+            if required || node.used() + self.node(tree, sibling)?.used() <= MERGED_MAX {
+                let pair = if other < index {
+                    [sibling, page]
+                } else {
+                    [page, sibling]
+                };
+                return self.merge(tree, pair, parent, index.min(other));
+            }
+        }
+        match busy {
+            _ if !required => Ok(()),
+            Some(number) => Err(self.give_way(tree, number)),
+            None => Err(node.damaged("is an only child")),
+        }
+    }
+
+    /// Makes one node of two neighbours, or evens them out if a longer bound leaves no room for
+    /// that. Entry `index` of `parent` points to the left one.
+    fn merge(&mut self, tree: &Tree, pages: [Held; 2], parent: Held, index: usize) -> Result<()> {
+        let copies = pages.map(|page| self[page].to_vec());
+        let left = tree.node(self.number(pages[0]), &copies[0])?;
+        let right = tree.node(self.number(pages[1]), &copies[1])?;
+        if left.span.level != right.span.level || left.span.high != Some(right.span.low) {
+            return Err(right.damaged("does not follow on from its neighbour"));
+        }
+        let span = Span {
+            high: right.span.high,
+            ..left.span
+        };
+        let entries = [left.entries()?, right.entries()?].concat();
+        let right_pointer = Position {
+            index: index + 1,
+            found: true,
+        };
+        if pack::size(span, &entries) <= PAYLOAD_SIZE {
+            self.rewrite(pages[0], span, &entries)?;
+            self.free_node(tree, pages[1])?;
+            return self.remove(tree, parent, right_pointer);
+        }
+        let halves =
+            pack::cut(span, &entries, Fill::Even).ok_or_else(|| left.damaged("is overfull"))?;
+        self.node(tree, parent)?
+            .cursor(right_pointer)?
+            .remove(&mut self[parent])?;
+        self.share(tree, halves, pages, parent, index)
+    }
+
+    /// Moves the root's only child, which a merge has just made, into the root's block.
+    fn lower_root(&mut self, tree: &Tree, root: Held) -> Result<()> {
+        let number = self.node(tree, root)?.child(0)?;
+        let child = self.lock(tree, number)?;
+        let copy = self[child].to_vec();
+        let node = tree.node(number, &copy)?;
+        self.rewrite(root, node.span, &node.entries()?)?;
+        self.free_node(tree, child)
+    }
+}

@@ -1,0 +1,247 @@
+//! The one path that every write takes: lock the leaves, test the conditions, apply, flush.
+
+use std::time::Duration;
+
+use super::chain::{self, Chain, Large};
+use super::edit::{self, Edit, Held};
+use super::map::Durability;
+use super::node::{Entry, Node};
+use super::stage::{Lane, STEP_PAGES};
+use super::tree::Tree;
+use super::{check_key, check_value};
+use crate::{Backend, ErrorKind, Lsn, Result};
+
+/// How often a batch that needs too many pages at once splits its leaves and tries again.
+const ROOM_ROUNDS: usize = 4;
+/// Writers that keep the lock order can still meet a cycle through a stale pointer, a check or a
+/// copy, and letting go of everything ends it. One that keeps coming back runs through a lock of
+/// the caller's own.
+const DEADLOCKS_MAX: usize = 1000;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Action<V> {
+    /// The key must have this value, or be absent.
+    Expect(Option<V>),
+    Put(V),
+    Delete,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Step<'a> {
+    pub tree: &'a Tree,
+    pub key: &'a [u8],
+    pub action: Action<&'a [u8]>,
+}
+
+impl<'a> Step<'a> {
+    pub fn value(&self) -> Option<&'a [u8]> {
+        match self.action {
+            Action::Put(value) => Some(value),
+            _ => None,
+        }
+    }
+
+    fn chain_pages(&self) -> usize {
+        self.value()
+            .map_or(0, |value| chain::pages_for(self.key, value))
+    }
+
+    /// The most room that it takes in its leaf.
+    fn leaf_bytes(&self) -> usize {
+        match self.value() {
+            None => 0,
+            Some(_) if self.chain_pages() > 0 => {
+                Entry::chained(self.key, &[0; Large::BYTES]).bytes()
+            }
+            Some(value) => Entry::inline(self.key, value).bytes(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Verdict {
+    /// A condition failed, and nothing was written.
+    Refused,
+    Applied {
+        /// Whether any write met an earlier value.
+        displaced: bool,
+    },
+}
+
+/// Carries out `steps`, which are sorted by map and key, as one change.
+pub(super) fn run(
+    backend: &Backend,
+    steps: &[Step<'_>],
+    durability: Durability,
+) -> Result<Verdict> {
+    for step in steps {
+        check_key(step.key)?;
+        step.value().map_or(Ok(()), check_value)?;
+    }
+    let (mut rounds, mut deadlocks, mut lacks_room) = (0, 0, false);
+    let (verdict, lsn) = loop {
+        let prepared = if lacks_room {
+            make_room(backend, steps)
+        } else {
+            Ok(())
+        };
+        let error = match prepared.and_then(|()| attempt(backend, steps)) {
+            Ok(done) => break done,
+            Err(error) => error,
+        };
+        lacks_room = error.kind() == ErrorKind::TooLarge;
+        match error.kind() {
+            ErrorKind::TooLarge if rounds < ROOM_ROUNDS => rounds += 1,
+            ErrorKind::Deadlock if deadlocks < DEADLOCKS_MAX => deadlocks += 1,
+            // The map is being copied.
+            ErrorKind::Busy => std::thread::sleep(Duration::from_millis(1)),
+            _ => return Err(error),
+        }
+    };
+    // With nothing written, the LSN still covers the values that the verdict rests on.
+    if durability == Durability::Immediate {
+        backend.flush(lsn)?;
+    }
+    Ok(verdict)
+}
+
+fn attempt(backend: &Backend, steps: &[Step<'_>]) -> Result<(Verdict, Lsn)> {
+    let staged = Staged::write(backend, steps)?;
+    edit::commit(backend, |edit| {
+        let leaves: Vec<Held> = steps
+            .iter()
+            .map(|step| edit.lock_leaf(step.tree, step.key))
+            .collect::<Result<_>>()?;
+        for (step, &leaf) in steps.iter().zip(&leaves) {
+            if let Action::Expect(expected) = step.action
+                && !holds(backend, step, &edit.node(step.tree, leaf)?, expected)?
+            {
+                return Ok(Verdict::Refused);
+            }
+        }
+        let mut displaced = false;
+        for (index, (step, &leaf)) in steps.iter().zip(&leaves).enumerate() {
+            if !matches!(step.action, Action::Expect(_)) {
+                displaced |= apply(edit, step, leaf, staged.chain(index))?;
+            }
+        }
+        staged
+            .lanes
+            .iter()
+            .try_for_each(|lane| lane.hand_over(edit))?;
+        Ok(Verdict::Applied { displaced })
+    })
+}
+
+/// Whether the step's key has the `expected` value in `leaf`.
+fn holds(
+    backend: &Backend,
+    step: &Step<'_>,
+    leaf: &Node<'_>,
+    expected: Option<&[u8]>,
+) -> Result<bool> {
+    let found = leaf.get(step.key)?;
+    let (Some(entry), Some(expected)) = (found, expected) else {
+        return Ok(found.is_none() && expected.is_none());
+    };
+    match Large::of(leaf, entry)? {
+        None => Ok(entry.value == expected),
+        Some(large) if large.len != expected.len() => Ok(false),
+        Some(large) => {
+            let mut rest = Some(expected);
+            large.read(step.tree, backend, |piece| {
+                rest = rest.and_then(|rest| rest.strip_prefix(piece))
+            })?;
+            Ok(rest.is_some())
+        }
+    }
+}
+
+/// Puts or deletes, and says whether the key was there.
+fn apply(
+    edit: &mut Edit<'_>,
+    step: &Step<'_>,
+    locked: Held,
+    staged: Option<Chain>,
+) -> Result<bool> {
+    let Step { tree, key, .. } = *step;
+    let page = edit.leaf_now(tree, key, locked)?;
+    let leaf = edit.node(tree, page)?;
+    let position = leaf.search(key)?;
+    if position.found
+        && let Some(old) = Large::of(&leaf, leaf.entry(position.index)?)?
+    {
+        edit.free_chain(tree, old.chain)?;
+    }
+    match step.value() {
+        None if position.found => edit.remove(tree, page, position)?,
+        None => {}
+        Some(value) if step.chain_pages() == 0 => {
+            edit.put(tree, page, position, Entry::inline(key, value))?
+        }
+        Some(value) => {
+            let chain = staged.map_or_else(|| edit.write_chain(tree, value), Ok)?;
+            let pointer = Large {
+                chain,
+                len: value.len(),
+            }
+            .encode();
+            edit.put(tree, page, position, Entry::chained(key, &pointer))?;
+        }
+    }
+    Ok(position.found)
+}
+
+/// The large values of some steps, written ahead if they are too much for one change.
+#[derive(Default)]
+struct Staged<'a> {
+    lanes: Vec<Lane<'a>>,
+    /// By the index of the step.
+    chains: Vec<(usize, Chain)>,
+}
+
+impl<'a> Staged<'a> {
+    fn write(backend: &'a Backend, steps: &[Step<'a>]) -> Result<Self> {
+        let mut staged = Staged::default();
+        if steps.iter().map(Step::chain_pages).sum::<usize>() <= STEP_PAGES {
+            return Ok(staged);
+        }
+        for (index, step) in steps.iter().enumerate() {
+            let Some(value) = step.value().filter(|_| step.chain_pages() > 0) else {
+                continue;
+            };
+            let lane = match staged.lanes.pop_if(|lane| lane.tree.root == step.tree.root) {
+                Some(lane) => lane,
+                None => Lane::claim(step.tree, backend)?,
+            };
+            staged.chains.push((index, lane.write(backend, value)?));
+            staged.lanes.push(lane);
+        }
+        Ok(staged)
+    }
+
+    fn chain(&self, step: usize) -> Option<Chain> {
+        self.chains
+            .iter()
+            .find(|(index, _)| *index == step)
+            .map(|&(_, chain)| chain)
+    }
+}
+
+/// Splits, each in a change of its own, the leaves that `steps` would overfill.
+fn make_room(backend: &Backend, steps: &[Step<'_>]) -> Result<()> {
+    for &Step { tree, key, .. } in steps {
+        edit::commit(backend, |edit| {
+            let page = edit.lock_leaf(tree, key)?;
+            let leaf = edit.node(tree, page)?;
+            let arriving = steps
+                .iter()
+                .filter(|step| step.tree.root == tree.root && leaf.span.covers(step.key));
+            if leaf.len() >= 2 && leaf.gap() < arriving.map(Step::leaf_bytes).sum() {
+                edit.halve(tree, page)?;
+            }
+            Ok(())
+        })?;
+    }
+    Ok(())
+}

@@ -1,0 +1,207 @@
+//! `millpond kv`, and `millpond verify` on maps.
+
+use std::fs::{self, File};
+use std::process::Command;
+
+use crate::common::Scratch;
+use crate::damage::{ROOT, overwrite};
+use crate::{Pond, key, noise, pairs};
+
+struct Ran {
+    code: i32,
+    out: Vec<u8>,
+    error: String,
+}
+
+impl Ran {
+    #[track_caller]
+    fn prints(self, expected: impl AsRef<[u8]>) {
+        assert_eq!((self.code, self.error.as_str()), (0, ""));
+        assert!(
+            self.out == expected.as_ref(),
+            "it printed {:.300}",
+            self.out.escape_ascii().to_string()
+        );
+    }
+
+    #[track_caller]
+    fn fails(self, cause: &str) {
+        assert_eq!(
+            (self.code, self.out.len(), self.error.lines().count()),
+            (1, 0, 1),
+            "{}",
+            self.error
+        );
+        assert!(self.error.contains(cause), "{}", self.error);
+    }
+}
+
+/// Runs `millpond` in the scratch directory, where the store is `store` and `input` a file too.
+fn run(scratch: &Scratch, line: &str, input: impl AsRef<[u8]>) -> Ran {
+    let file = scratch.path().join("input");
+    fs::write(&file, input).unwrap();
+    let output = Command::new(env!("CARGO_BIN_EXE_millpond"))
+        .args(line.split(' '))
+        .current_dir(scratch.path())
+        .stdin(File::open(file).unwrap())
+        .output()
+        .unwrap();
+    let error = String::from_utf8(output.stderr).unwrap();
+    Ran {
+        code: output.status.code().unwrap(),
+        out: output.stdout,
+        error,
+    }
+}
+
+#[test]
+fn keys_are_put_read_scanned_and_deleted() {
+    let scratch = Scratch::new();
+    let kv = |line: &str| run(&scratch, &format!("kv {line}"), "");
+    for line in [
+        "get store m a",
+        "delete store m a",
+        "scan store m",
+        "info store m",
+    ] {
+        kv(line).fails("store");
+    }
+    kv(&format!("put store m {} 1", "k".repeat(1025))).fails("limit of 1024 bytes");
+    assert!(!scratch.store().exists());
+
+    for entry in ["b 2", "a 1", "ab -5", r"c x\y"] {
+        kv(&format!("put store m {entry}")).prints("");
+    }
+    kv("get store m ab").prints("-5\n");
+    kv("get store m c --raw").prints(r"x\y");
+    kv("get store m d").fails("no key \"d\"");
+    kv("get store other a").fails("other");
+    kv("scan store m").prints("a\t1\nab\t-5\nb\t2\nc\tx\\\\y\n");
+    kv("scan store m --from ab --to c").prints("ab\t-5\nb\t2\n");
+    kv("scan store m --from c --to a").prints("");
+    kv("scan store m --prefix a --reverse").prints("ab\t-5\na\t1\n");
+    kv("scan store m --limit 1").prints("a\t1\n");
+    kv("delete store m a").prints("");
+    kv("delete store m a").prints("");
+    kv("get store m a").fails("no key");
+    assert!(
+        kv("info store m --json")
+            .out
+            .starts_with(br#"{"keys":3,"depth":1,"#)
+    );
+
+    let large = noise(1, 300_000);
+    run(&scratch, "kv put store m large -", &large).prints("");
+    kv("get store m large --raw").prints(large);
+    run(&scratch, "page write store raw 0", "bytes").prints("");
+    kv("put store raw a 1").fails("not a key-value map");
+}
+
+#[test]
+fn load_takes_files_as_people_save_them() {
+    let pond = Pond::new();
+    let utf16: Vec<u8> = "\u{feff}a\t1\r\nb\tzwölf\r\n"
+        .encode_utf16()
+        .flat_map(u16::to_le_bytes)
+        .collect();
+    for (case, file) in [
+        ("plain", "a\t1\nb\tzwölf\n".as_bytes()),
+        ("crlf", "a\t1\r\nb\tzwölf\r\n".as_bytes()),
+        ("cr", "a\t1\rb\tzwölf\r".as_bytes()),
+        ("bom", "\u{feff}a\t1\nb\tzwölf\n".as_bytes()),
+        ("blank-lines", "\n\na\t1\n  \n\t\r\nb\tzwölf\n\n".as_bytes()),
+        ("no-last-newline", "a\t1\nb\tzwölf".as_bytes()),
+        ("unsorted", "b\tzwölf\na\t1\n".as_bytes()),
+        ("repeated", "a\t0\nb\tzwölf\na\t1\n".as_bytes()),
+        ("escaped", b"\\x61\t1\nb\tzw\\xC3\\xb6lf\n"),
+        ("utf-16", &utf16),
+    ] {
+        run(&pond.scratch, &format!("kv load store {case} input"), file).prints("");
+        let expected = [("a".into(), "1".into()), ("b".into(), "zwölf".into())];
+        assert_eq!(
+            pairs(pond.map(case).iter(&pond.backend)),
+            expected,
+            "{case}"
+        );
+    }
+    run(&pond.scratch, "kv load store plain - --json", "c\t3\na\t\n")
+        .prints("{\"map\":\"plain\",\"keys\":2}\n");
+    run(&pond.scratch, "kv scan store plain", "").prints("a\t\nb\tzwölf\nc\t3\n");
+    run(&pond.scratch, "kv load store empty -", "").prints("");
+    run(&pond.scratch, "kv scan store empty", "").prints("");
+}
+
+#[test]
+fn load_names_the_line_that_it_cannot_read_and_changes_nothing() {
+    let pond = Pond::new();
+    let map = pond.map("old");
+    let long_key = "k".repeat(1025) + "\t1";
+    for (line, cause) in [
+        ("b,2", "no tab"),
+        ("b\t2\t3", "more than one tab"),
+        ("b\tC:\\Users", r"\U is no escape"),
+        ("b\t\\x4", r"\x is no escape"),
+        ("b\t2\\", "is no escape"),
+        (&long_key, "limit of 1024 bytes"),
+    ] {
+        for target in ["store old", "store new", "elsewhere new"] {
+            let ran = run(
+                &pond.scratch,
+                &format!("kv load {target} input"),
+                format!("a\t1\r\n\r\n{line}\r\n"),
+            );
+            assert!(ran.error.contains("line 3"), "{}", ran.error);
+            ran.fails(cause);
+        }
+    }
+    run(&pond.scratch, "kv load store new missing.tsv", "").fails("missing.tsv");
+    assert_eq!(
+        (pond.check(&map).keys, pond.store.relations().unwrap().len()),
+        (0, 1)
+    );
+    assert!(!pond.scratch.path().join("elsewhere").exists());
+}
+
+#[test]
+fn any_bytes_survive_scan_and_load_and_none_reaches_the_terminal() {
+    let pond = Pond::new();
+    for first in ["", " ", "\u{feff}"] {
+        let map = pond.map("from");
+        map.put(&pond.backend, first, "").unwrap();
+        for byte in 0..=255 {
+            map.put(&pond.backend, [0xf0, byte], noise(byte.into(), byte.into()))
+                .unwrap();
+        }
+        map.put(&pond.backend, [0xff], "\u{1b}[2J\u{9b}\u{202e}\\n\r\n")
+            .unwrap();
+        let text = String::from_utf8(run(&pond.scratch, "kv scan store from", "").out).unwrap();
+        assert!(
+            !text.contains(|c: char| c.is_control() && c != '\t' && c != '\n' || c == '\u{202e}')
+        );
+        run(&pond.scratch, "kv load store to -", text).prints("");
+        assert!(pairs(pond.map("to").iter(&pond.backend)) == pairs(map.iter(&pond.backend)));
+        for relation in pond.store.relations().unwrap() {
+            pond.store.drop_relation(&relation).unwrap();
+        }
+    }
+}
+
+#[test]
+fn verify_checks_the_trees() {
+    let pond = Pond::new();
+    let map = pond.load("users", (0..1000).map(|n| (key(n, 8), [0; 100])));
+    pond.store.create_relation("no map").unwrap();
+    assert_eq!(run(&pond.scratch, "verify store", "").code, 0);
+    overwrite(&pond, &map, ROOT + 3, 0, b"?");
+    overwrite(&pond, &map, ROOT + 5, 0, b"?");
+    let ran = run(&pond.scratch, "verify store", "");
+    let report = String::from_utf8(ran.out).unwrap();
+    assert_eq!(ran.code, 1);
+    assert!(
+        ["\"users\"", "block 20", "block 22"]
+            .iter()
+            .all(|part| report.contains(part)),
+        "{report}"
+    );
+    run(&pond.scratch, &format!("kv get store users {:08}", 150), "").fails("damaged");
+}

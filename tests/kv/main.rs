@@ -1,0 +1,97 @@
+//! The key-value map. `MILLPOND_KV_CASES` and `MILLPOND_KV_KILLS` make the runs longer.
+
+#[path = "../common/mod.rs"]
+mod common;
+
+mod cli;
+mod concurrent;
+mod damage;
+mod examples;
+mod history;
+mod kills;
+mod limits;
+mod linearizable;
+mod model;
+mod space;
+
+use millpond::kv::{Durability, Loader, Map, Report, Scan};
+use millpond::{Backend, Options, Store};
+
+use common::Scratch;
+
+type Pairs = Vec<(Vec<u8>, Vec<u8>)>;
+
+/// A running store and a backend on it.
+struct Pond {
+    backend: Backend,
+    store: Store,
+    scratch: Scratch,
+}
+
+impl Pond {
+    fn new() -> Pond {
+        Pond::with_pool(16 << 20)
+    }
+
+    fn with_pool(bytes: u64) -> Pond {
+        let scratch = Scratch::new();
+        let store = Options::new()
+            .pool_size(bytes)
+            .open(scratch.store())
+            .unwrap();
+        Pond {
+            backend: store.backend().unwrap(),
+            store,
+            scratch,
+        }
+    }
+
+    fn map(&self, name: &str) -> Map {
+        deferred(&self.backend, name)
+    }
+
+    fn load(
+        &self,
+        name: &str,
+        entries: impl IntoIterator<Item = (impl AsRef<[u8]>, impl AsRef<[u8]>)>,
+    ) -> Map {
+        let mut loader = Loader::new(&self.store, name).unwrap();
+        for (key, value) in entries {
+            loader.push(key, value).unwrap();
+        }
+        loader
+            .finish()
+            .unwrap()
+            .with_durability(Durability::Deferred)
+    }
+
+    /// Checks the map, which must be sound.
+    #[track_caller]
+    fn check(&self, map: &Map) -> Report {
+        let report = map.check(&self.backend).unwrap();
+        assert!(report.damage.is_empty(), "{:?}", report.damage);
+        report
+    }
+}
+
+fn deferred(backend: &Backend, name: &str) -> Map {
+    Map::open(backend, name)
+        .unwrap()
+        .with_durability(Durability::Deferred)
+}
+
+#[track_caller]
+fn pairs(scan: Scan<'_>) -> Pairs {
+    scan.collect::<Result<_, _>>().unwrap()
+}
+
+/// `number` in `width` digits. Wide keys differ only at their ends, which makes a tall tree.
+fn key(number: usize, width: usize) -> Vec<u8> {
+    format!("{number:0width$}").into_bytes()
+}
+
+fn noise(seed: u64, len: usize) -> Vec<u8> {
+    let mut bytes = vec![0; len];
+    fastrand::Rng::with_seed(seed).fill(&mut bytes);
+    bytes
+}
