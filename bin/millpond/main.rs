@@ -5,6 +5,7 @@ mod common;
 mod backup;
 mod format;
 mod group;
+mod kv;
 mod page;
 mod relations;
 mod serve;
@@ -52,6 +53,8 @@ enum Command {
     Verify(verify::Verify),
     #[command(flatten)]
     Backup(backup::Command),
+    #[command(subcommand)]
+    Kv(kv::Command),
     Completions(Completions),
 }
 
@@ -95,6 +98,7 @@ fn main() -> ExitCode {
             Command::Drop(drop) => drop.run()?,
             Command::Verify(verify) => return verify.run(),
             Command::Backup(command) => return backup::run(command),
+            Command::Kv(command) => return kv::run(command),
             Command::Completions(completions) => completions.run()?,
         }
         Ok(ExitCode::SUCCESS)

@@ -7,9 +7,10 @@ use serde_json::{Value, json};
 
 use crate::common::{human_bytes, printable};
 use crate::format::Format;
+use crate::kv;
 use crate::target::Target;
 
-/// Check every page and the WAL, and list all damage
+/// Check every page, the WAL and the key-value maps, and list all damage
 ///
 /// Exits 1 if there is any. Others can go on using the store meanwhile.
 #[derive(Debug, clap::Args)]
@@ -28,7 +29,11 @@ impl Verify {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         match self.target.open() {
             Ok(store) => {
-                let found = store.verify()?;
+                let mut found = store.verify()?;
+                // A map's check meets a page that fails its checksum again.
+                let mut in_maps = kv::verify(&store)?;
+                in_maps.retain(|new| !found.damage.iter().any(|old| is_same_page(old, new)));
+                found.damage.extend(in_maps);
                 self.report(Some((found.pages, found.wal_bytes)), &found.damage)
             }
             Err(error) => match error.downcast::<Error>()? {
@@ -70,6 +75,10 @@ impl Verify {
             _ => ExitCode::FAILURE,
         })
     }
+}
+
+fn is_same_page(one: &Error, other: &Error) -> bool {
+    one.block().is_some() && (one.relation(), one.block()) == (other.relation(), other.block())
 }
 
 fn as_json(damage: &Error) -> Value {

@@ -9,6 +9,7 @@ mod bank;
 mod blows;
 mod client;
 mod clients;
+mod kv;
 mod report;
 mod trial;
 mod workload;

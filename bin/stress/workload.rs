@@ -6,6 +6,7 @@ use millpond::{ErrorKind, Store};
 use serde::{Deserialize, Serialize};
 
 use crate::bank::Bank;
+use crate::kv::Kv;
 
 /// A load whose result can be checked from the store alone, whoever was killed and when.
 ///
@@ -45,12 +46,15 @@ pub struct Findings {
 pub enum Kind {
     /// Transfers between accounts on several pages
     Bank,
+    /// Puts, deletes, batches and scans on key-value maps
+    Kv,
 }
 
 impl Kind {
     pub fn workload(self, plan: Plan) -> Box<dyn Workload> {
         match self {
             Kind::Bank => Box::new(Bank::new(plan)),
+            Kind::Kv => Box::new(Kv::new(plan)),
         }
     }
 
