@@ -1,0 +1,85 @@
+//! millpond with its default settings, but for the pool's size.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use millpond::kv::{Durability, Loader, Map};
+use millpond::{Backend, IoMode, Options, PAGE_SIZE};
+
+use crate::engine::{Connection, Key, Setup, Value, consume};
+
+const NAME: &str = "data";
+
+pub struct Pond {
+    backend: Backend,
+    /// `None` until it is loaded.
+    map: Option<Map>,
+}
+
+impl Pond {
+    pub fn open(dir: &Path, setup: Setup) -> Result<Pond> {
+        let io = if setup.direct {
+            IoMode::Direct
+        } else {
+            IoMode::Buffered
+        };
+        let store = Options::new()
+            .pool_size(setup.cache_bytes)
+            .io(io)
+            .open(dir)?;
+        let backend = store.backend()?;
+        let durability = if setup.durable {
+            Durability::Immediate
+        } else {
+            Durability::Deferred
+        };
+        let map = Map::open_existing(&backend, NAME)
+            .ok()
+            .map(|map| map.with_durability(durability));
+        Ok(Pond { backend, map })
+    }
+
+    fn map(&self) -> Result<&Map> {
+        self.map.as_ref().context("the map is not loaded")
+    }
+}
+
+impl Connection for Pond {
+    fn load(&mut self, entries: &mut dyn Iterator<Item = (Key, Value)>) -> Result<()> {
+        let mut loader = Loader::new(self.backend.store(), NAME)?;
+        for (key, value) in entries {
+            loader.push(key, value)?;
+        }
+        self.map = Some(loader.finish()?);
+        Ok(())
+    }
+
+    fn put(&mut self, key: &Key, value: &Value) -> Result<()> {
+        Ok(self.map()?.put(&self.backend, key, value)?)
+    }
+
+    fn get(&mut self, keys: &[Key]) -> Result<u64> {
+        let map = self.map()?;
+        keys.iter()
+            .map(|key| Ok(map.get_with(&self.backend, key, consume)?.unwrap_or(0)))
+            .sum()
+    }
+
+    fn scan(&mut self, from: &Key, limit: usize) -> Result<u64> {
+        let (mut scan, mut count) = (self.map()?.range(&self.backend, *from..), 0);
+        while count < limit as u64
+            && let Some((_, value)) = scan.next_borrowed()?
+        {
+            count += consume(value);
+        }
+        Ok(count)
+    }
+
+    fn sync(&mut self) -> Result<()> {
+        Ok(self.backend.store().flush()?)
+    }
+
+    fn data_bytes(&mut self) -> Result<u64> {
+        Ok(self.map()?.relation().pages()? * PAGE_SIZE as u64)
+    }
+}
