@@ -333,8 +333,9 @@ impl Worker {
             backend,
             items,
             clients,
+            rng,
             ..
-        } = &*self;
+        } = self;
         let me = self.number.to_string();
         let last = clients
             .get(backend, &me)?
@@ -358,7 +359,7 @@ impl Worker {
         }
 
         // Some commits stay unflushed, so that the log is often ahead of the disk.
-        let durable = self.rng.bool();
+        let durable = rng.bool();
         let durability = if durable {
             Durability::Immediate
         } else {
