@@ -51,6 +51,12 @@ pub fn crash(dir: &Path, kill_clients: impl FnOnce()) -> Result<()> {
     }
 }
 
+/// Ends a group without a checkpoint, and removes its segment.
+pub fn abandon(dir: &Path) -> Result<()> {
+    crash(dir, || ())?;
+    Ok(millpond::stop(dir)?)
+}
+
 /// A private directory for a store. Dropping it ends the store's group and removes everything, so
 /// it must outlive every `Store` on it.
 #[derive(Debug)]
@@ -92,12 +98,7 @@ impl Scratch {
 impl Drop for Scratch {
     fn drop(&mut self) {
         // A clean stop would write out a pool that is about to be deleted.
-        if let Ok(status) = millpond::status(self.store()) {
-            let _ = crash(&self.store(), || ());
-            if let Some(segment) = status.segment {
-                let _ = fs::remove_file(Path::new("/dev/shm").join(segment));
-            }
-        }
+        let _ = abandon(&self.store());
         let _ = fs::remove_dir_all(&self.0);
     }
 }

@@ -22,15 +22,11 @@ pub struct Work {
     pub fsyncs: u64,
 }
 
-/// A row for each role that touched a page since `before`, or since the run began.
-pub fn by_role(before: Option<&Stats>, after: &Stats) -> Vec<Work> {
+/// A row for each role that touched a page between the two readings.
+pub fn by_role(before: &Stats, after: &Stats) -> Vec<Work> {
     let work = |role: Role| {
         let of_role = |row: &&IoStats| row.role == role;
-        let old: Vec<_> = before
-            .iter()
-            .flat_map(|stats| &stats.io)
-            .filter(of_role)
-            .collect();
+        let old: Vec<_> = before.io.iter().filter(of_role).collect();
         let new: Vec<_> = after.io.iter().filter(of_role).collect();
         let count = |field: fn(&IoStats) -> u64| {
             let sum = |rows: &[&IoStats]| rows.iter().map(|row| field(row)).sum::<u64>();

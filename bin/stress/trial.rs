@@ -3,16 +3,15 @@
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
-use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use millpond::{State, Store, lab};
+use millpond::{State, Stats, Store, lab};
 
 use crate::Args;
 use crate::blows::Blows;
 use crate::clients::{Clients, TICK};
-use crate::harness::{interrupt, rounded, work};
+use crate::harness::{group, interrupt, rounded, work};
 use crate::report::Report;
 use crate::workload::{Findings, Plan, Workload};
 
@@ -20,7 +19,11 @@ use crate::workload::{Findings, Plan, Workload};
 pub fn run(args: &Args, dir: &Path) -> Result<Report> {
     // A group that was already running is somebody else's, and is neither crashed nor stopped.
     let own_group = !millpond::status(dir).is_ok_and(|status| status.state != State::Stopped);
-    let plan = set_up(args, dir)?;
+    let store = args.options()?.open(dir)?;
+    let plan = set_up(args, &store)?;
+    let before = store.stats();
+    // The parent does not stay attached, so that every backend is fair game from outside.
+    drop(store);
     let mut trial = Trial {
         args,
         dir,
@@ -33,7 +36,7 @@ pub fn run(args: &Args, dir: &Path) -> Result<Report> {
             ..Report::default()
         },
     };
-    let mut outcome = trial.load().and_then(|()| trial.check_live());
+    let mut outcome = trial.load().and_then(|()| trial.check_live(&before));
     if own_group {
         outcome = outcome.and_then(|()| trial.check_after_crash());
     }
@@ -41,7 +44,7 @@ pub fn run(args: &Args, dir: &Path) -> Result<Report> {
         trial.report.problems.push(format!("{error:#}"));
         if own_group {
             // It may be hung, and a clean stop would write over the evidence.
-            let _ = trial.clients.crash();
+            let _ = trial.clients.crash().and_then(|()| group::abandon(dir));
         }
     } else if own_group {
         millpond::stop(dir)?;
@@ -88,19 +91,16 @@ fn read_acknowledged(path: &Path) -> Result<Vec<u64>> {
         .with_context(|| format!("{path:?} is not a list of numbers as --acks writes it"))
 }
 
-/// The parent does not stay attached, so that all the store's backends are fair game from outside.
-fn set_up(args: &Args, dir: &Path) -> Result<Plan> {
-    let store = args.options()?.open(dir)?;
-    if let Some(plan) = Plan::load(&store, args.workload)? {
+fn set_up(args: &Args, store: &Store) -> Result<Plan> {
+    if let Some(plan) = Plan::load(store, args.workload)? {
         return Ok(plan);
     }
-    let seed = args.seed.unwrap_or_else(|| fastrand::u32(..).into());
     let plan = Plan {
-        seed,
+        seed: args.seed.unwrap_or_else(|| fastrand::u32(..).into()),
         data_bytes: args.data_bytes(),
     };
-    args.workload.workload(plan).set_up(&store)?;
-    plan.save(&store, args.workload)?;
+    args.workload.workload(plan).set_up(store)?;
+    plan.save(store, args.workload)?;
     Ok(plan)
 }
 
@@ -155,22 +155,16 @@ impl Trial<'_> {
         self.clients.dismiss()
     }
 
-    fn check_live(&mut self) -> Result<()> {
+    fn check_live(&mut self, before: &Stats) -> Result<()> {
         let store = self.args.options()?.open(self.dir)?;
         let (status, stats) = (millpond::status(self.dir)?, store.stats());
         self.report.reaped = status.reaped;
         self.report.restarts = status.restarts;
         self.report.checkpoints = stats.checkpoints.completed;
-        self.report.roles = work::by_role(None, &stats);
+        self.report.roles = work::by_role(before, &stats);
 
         let mut findings = examine(&store, &*self.workload, &self.clients.acknowledged);
-        // The roles may still be at work, or being reaped. Only what stays held is a leak.
-        let deadline = Instant::now() + Duration::from_secs(20);
-        let mut leaks = lab::audit(&store);
-        while !leaks.is_empty() && Instant::now() < deadline {
-            thread::sleep(TICK);
-            leaks = lab::audit(&store);
-        }
+        let leaks = lab::audit(&store);
         self.report.leaks = leaks.len();
         findings.problems.extend(leaks);
         self.report.add("in the running group", findings);

@@ -137,7 +137,7 @@ fn tuned(args: &Args) -> Result<Options> {
 }
 
 fn pool_figures(before: &Stats, after: &Stats) -> Value {
-    let roles = work::by_role(Some(before), after);
+    let roles = work::by_role(before, after);
     let total = |field: fn(&Work) -> u64| roles.iter().map(field).sum::<u64>();
     let (writes, pages_written) = (total(|role| role.writes), total(|role| role.pages_written));
     let backends = roles.iter().find(|work| work.role == Role::Backend.name());

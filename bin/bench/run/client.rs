@@ -7,6 +7,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use millpond::{Backend, Error, Lsn, Options, PAYLOAD_SIZE, Relation, RingKind};
+use nix::sys::prctl::set_pdeathsig;
+use nix::sys::signal::Signal;
 use serde::{Deserialize, Serialize};
 
 use super::latency::Latency;
@@ -83,6 +85,8 @@ impl Tally {
 }
 
 pub fn serve(dir: &Path, number: usize) -> Result<()> {
+    // A job may be long, and must not outlive the parent. Its main thread started this process.
+    set_pdeathsig(Signal::SIGKILL)?;
     let mut joining = Tally::begin();
     let store = Options::new().create(false).start(false).open(dir)?;
     let backend = store.backend()?;

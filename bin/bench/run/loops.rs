@@ -36,7 +36,8 @@ pub struct Load {
     pub interval_ns: Option<u64>,
 }
 
-/// Between two readings of the monotonic clock, for at most `ops_max` operations.
+/// Between two readings of the monotonic clock, for at most `ops_max` operations. A client that
+/// was kept off the processor throughout still does its first.
 #[derive(Clone, Copy, Debug, Deserialize, Serialize)]
 pub struct Window {
     pub start_ns: u64,
@@ -127,12 +128,12 @@ impl<'b> Looper<'b> {
         let (data, time_every) = (self.data, self.load.time_every);
         let mut pages = [0; DRAW_BATCH];
         let mut now = tally.start_ns;
-        while now < window.end_ns && tally.ops < window.ops_max {
+        while (now < window.end_ns || tally.ops == 0) && tally.ops < window.ops_max {
             self.chooser.draw(&mut self.random, &mut pages);
             now = now_ns();
             let count = (window.ops_max - tally.ops).min(DRAW_BATCH as u64) as usize;
             let mut done = 0;
-            while done < count && now < window.end_ns {
+            while done < count && (!TIMED || now < window.end_ns || done == 0) {
                 let timed = TIMED && done & (time_every - 1) == 0;
                 let began = if timed && time_every > 1 {
                     now_ns()
@@ -168,7 +169,10 @@ impl<'b> Looper<'b> {
         // Clients start out of step, as independent ones would.
         let mut due = window.start_ns + self.random.next() % interval_ns;
         let (mut now, mut woke, mut page) = (tally.start_ns, tally.start_ns, [0]);
-        while due.max(now) < window.end_ns && tally.ops < window.ops_max {
+        while due < window.end_ns
+            && (now < window.end_ns || tally.ops == 0)
+            && tally.ops < window.ops_max
+        {
             if now < due {
                 sleep_until(due);
                 woke = now_ns();

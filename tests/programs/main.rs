@@ -1,0 +1,8 @@
+//! `millpond-stress` and `millpond-bench run`, as their users run them.
+
+#[path = "../common/mod.rs"]
+mod common;
+
+mod bench;
+mod program;
+mod stress;
