@@ -225,7 +225,10 @@ impl Store {
     /// # Errors
     /// Whatever the checkpointer met, such as [`DiskFull`](ErrorKind::DiskFull).
     pub fn checkpoint(&self) -> Result<()> {
-        change::checkpoint_now(&Member::utility(&self.run)?)
+        change::checkpoint_now(&Member::utility(&self.run)?).map_err(|error| match error.kind() {
+            ErrorKind::Poisoned => error.unknown(),
+            _ => error,
+        })
     }
 
     /// Has a checkpoint started that is spread over time, like a scheduled one, and returns at once.

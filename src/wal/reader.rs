@@ -176,12 +176,8 @@ impl<'f> Reader<'f> {
     /// some later record says that the log was durable past here.
     pub fn check_end(&mut self) -> Result<()> {
         let (size, end) = (self.files.wal_file_bytes(), self.position);
-        for number in self
-            .files
-            .list_wal()?
-            .into_iter()
-            .filter(|&number| number >= end / size)
-        {
+        let numbers = self.files.list_wal()?;
+        for &number in numbers.iter().filter(|&&number| number >= end / size) {
             let start = end.max(number * size);
             // A file that holds records has a head within one longest record of its start.
             let reach = match number - end / size {
@@ -190,12 +186,13 @@ impl<'f> Reader<'f> {
                 _ => READ_BYTES.start as u64,
             };
             if self.finds_witness(start..(start + reach).min((number + 1) * size), end)? {
-                let missing = self.files.open_wal(end / size)?.is_none();
-                return Err(damage(
-                    self.files,
-                    end,
-                    if missing { "is missing" } else { "is damaged" },
-                ));
+                // The bad record may start in a good file and go on into a missing one.
+                return Err(
+                    match (end / size..number).find(|earlier| !numbers.contains(earlier)) {
+                        Some(missing) => damage(self.files, end.max(missing * size), "is missing"),
+                        None => damage(self.files, end, "is damaged"),
+                    },
+                );
             }
         }
         Ok(())
