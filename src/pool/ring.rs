@@ -35,7 +35,7 @@ impl RingState {
     pub fn new(member: &Member, kind: RingKind) -> Self {
         let frames = member.segment.geometry().frames;
         // A small pool gives a larger share, so that its I/O can still be combined.
-        let share = (frames / 32).max((frames / 8).min(64));
+        let share = (frames / 32).max((frames / 8).min(80));
         let size = (member.head().size(Key::RingSize(kind)) / PAGE_SIZE).clamp(1, share);
         Self {
             kind,
