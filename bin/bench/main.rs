@@ -5,6 +5,7 @@ mod common;
 #[path = "../harness/mod.rs"]
 mod harness;
 
+mod replay;
 mod run;
 
 use std::path::PathBuf;
@@ -24,6 +25,8 @@ struct Cli {
 enum Command {
     /// Run one workload on a scratch store and print one JSON object
     Run(Box<run::Args>),
+    /// Play a block trace through the pool, on real files or a modelled device
+    Replay(Box<replay::Args>),
     /// Be one client process of a run
     #[command(hide = true)]
     Client { dir: PathBuf, number: usize },
@@ -32,6 +35,7 @@ enum Command {
 fn main() -> ExitCode {
     match Cli::parse().command {
         Command::Run(args) => common::main(|| run::run(&args)),
+        Command::Replay(args) => common::main(|| replay::run(*args)),
         Command::Client { dir, number } => harness::crew::finish(run::client::serve(&dir, number)),
     }
 }

@@ -7,6 +7,7 @@ mod format;
 mod group;
 mod kv;
 mod page;
+mod record;
 mod relations;
 mod serve;
 mod settings;
@@ -41,6 +42,7 @@ enum Command {
     Settings(settings::Settings),
     Stats(stats::Stats),
     Top(top::Top),
+    Record(record::Record),
     List(relations::List),
     Import(transfer::Import),
     Export(transfer::Export),
@@ -88,6 +90,7 @@ fn main() -> ExitCode {
             Command::Settings(settings) => settings.run()?,
             Command::Stats(stats) => stats.run()?,
             Command::Top(top) => top.run()?,
+            Command::Record(record) => record.run()?,
             Command::List(list) => list.run()?,
             Command::Import(import) => import.run()?,
             Command::Export(export) => export.run()?,

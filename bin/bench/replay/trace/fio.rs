@@ -1,0 +1,77 @@
+//! fio's I/O log: `[TIME] FILE ACTION [OFFSET LENGTH]`, with the time from version 3 on.
+
+use anyhow::{Context, bail, ensure};
+
+use super::fields::{is_digits, is_one_of, number, quote, words};
+use super::format::{Entry, Io, Parser};
+
+#[derive(Default)]
+pub struct Fio {
+    /// Whether lines start with a time. The header says.
+    timed: Option<bool>,
+}
+
+impl Parser for Fio {
+    fn parse<'line>(&mut self, line: &'line [u8]) -> anyhow::Result<Entry<'line>> {
+        let words: Vec<_> = words(line).collect();
+        // fio appends to a log that exists, so a header can come anywhere.
+        if let [fio, _, version, iolog] = words[..]
+            && is_one_of(fio, &["fio"])
+            && is_one_of(iolog, &["iolog"])
+        {
+            ensure!(
+                is_one_of(version, &["2", "3"]),
+                "this is version {} of fio's log; only 2 and 3 are known here",
+                quote(version)
+            );
+            self.timed = Some(version == b"3");
+            return Ok(Entry::Header);
+        }
+        let timed = self.timed.with_context(|| {
+            let found = quote(line);
+            format!("expected the header \"fio version 3 iolog\", or 2, but found {found}")
+        })?;
+        let untimed = match &words[..] {
+            [time, rest @ ..] if timed && is_digits(time) => rest,
+            _ if timed => &[],
+            all => all,
+        };
+        // A file's name may hold spaces, so the line is read from its end.
+        match untimed {
+            [_, .., action] if is_one_of(action, &["add", "open", "close"]) => Ok(Entry::Remark),
+            [file @ .., action, offset, length] if !file.is_empty() => {
+                request(file, action, offset, length)
+            }
+            _ => bail!(
+                "expected {}FILE ACTION OFFSET LENGTH, but found {}; mend the line, or start it with #",
+                if timed { "TIME " } else { "" },
+                quote(line)
+            ),
+        }
+    }
+}
+
+fn request<'line>(
+    file: &[&'line [u8]],
+    action: &[u8],
+    offset: &[u8],
+    length: &[u8],
+) -> anyhow::Result<Entry<'line>> {
+    if is_one_of(action, &["wait"]) {
+        return Ok(Entry::Remark);
+    }
+    if is_one_of(action, &["sync", "datasync", "sync_file_range", "trim"]) {
+        return Ok(Entry::Skipped);
+    }
+    ensure!(
+        is_one_of(action, &["read", "write"]),
+        "the action is {}; expected read, write, sync, datasync, trim or wait, then an offset and a length",
+        quote(action)
+    );
+    Ok(Entry::Io(Io {
+        device: file.join(&b' ').into(),
+        offset: number("the offset", offset, 1)?,
+        bytes: number("the length", length, 1)?,
+        write: is_one_of(action, &["write"]),
+    }))
+}
