@@ -74,7 +74,16 @@ fn a_bad_line_is_named_and_nothing_is_made() {
             "8,0 0 9 0.1 697 Q W 24 + x [dd]",
             "sectors is \"x\"",
         ),
-        ("blkparse", "8,0 0 9 0.1 Q W 24 + 8 [dd]", "RWBS is \"24\""),
+        (
+            "blkparse",
+            "8,0 0 9 0.1 Q W 24 + 8 [dd]",
+            "expected DEVICE CPU",
+        ),
+        (
+            "blkparse",
+            "8,0 0 9 0.1 697 Q 24 + 8 [dd]",
+            "RWBS is \"24\"",
+        ),
         ("blkparse", "8,0 0 9 0.1", "expected DEVICE CPU"),
     ] {
         let (_, sample) = SAMPLES.iter().find(|sample| sample.0 == format).unwrap();

@@ -41,7 +41,9 @@ impl Parser for Blkparse {
     fn parse<'line>(&mut self, line: &'line [u8]) -> anyhow::Result<Entry<'line>> {
         let words: Vec<_> = words(line).collect();
         match words[..] {
-            [device, _, _, _, _, event, rwbs, ref rest @ ..] if is_device(device) => {
+            [device, _, _, _, pid, event, rwbs, ref rest @ ..]
+                if is_device(device) && is_digits(pid) =>
+            {
                 ensure!(
                     event.len() <= 2 && event.iter().all(u8::is_ascii_alphabetic),
                     "the event is {}; expected a letter such as Q, as blkparse prints without -f",
