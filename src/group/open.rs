@@ -138,6 +138,10 @@ fn try_join(
                 && !run.head().run.has_ended()
             {
                 std::thread::sleep(POLL / 4);
+                if run.segment.slot(slot_of(Role::Supervisor)).tenancy() != Tenancy::Vacant {
+                    // It may have died before starting any role that would notice.
+                    rescue::ensure_supervisor(&run)?;
+                }
             }
             Ok(Some(run))
         }

@@ -7,12 +7,12 @@ use std::sync::atomic::Ordering::SeqCst;
 use shmem_layout::{Geometry, Segment, crash_point};
 
 use super::directory::{self, Contents, LOCK_NAME, examine, no_store_yet};
-use super::door::Door;
+use super::door::{Current, Door};
 use crate::files::control::{self, Control};
 use crate::files::{DATA_DIR, wal};
 use crate::io::Disk;
 use crate::recovery::{Terms, recover};
-use crate::run::{FIXED_SLOTS, Member, slot_of};
+use crate::run::{FIXED_SLOTS, LockBytes, Member, slot_of};
 use crate::settings::{Key, Overrides, Settings, Values};
 use crate::sys::monotonic_ns;
 use crate::sys::shm::{self, SharedSegment};
@@ -128,6 +128,13 @@ pub(super) fn start(
     let Some(seat) = door.clear(current.bytes)? else {
         return Ok(None);
     };
+    let name = door.segment_name(current.bytes)?;
+    if shm::exists(&name) {
+        // Another user's crashed run left it, and only that user can remove it. Step past it.
+        let run = current.bytes.run.wrapping_add(1);
+        let bytes = LockBytes { run };
+        return door.record(Current { bytes, ..current }).map(|()| None);
+    }
     let (supervisor, all) = (slot_of(Role::Supervisor), current.bytes.all());
     seat.unlock(current.bytes.slot(supervisor).end..all.end);
 
@@ -137,7 +144,6 @@ pub(super) fn start(
     for name in [".", LOCK_NAME, control::NAME, DATA_DIR, wal::DIR] {
         door.dir.share(name);
     }
-    let name = door.segment_name(current.bytes)?;
     let shared = shm::create(&name, geometry, settings.is_on(Key::HugePages), &door.dir)?;
     crash_point!("start.segment_created");
     initialize(&shared.segment, settings, opening, &control);

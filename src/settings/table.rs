@@ -204,6 +204,10 @@ impl Key {
     }
 
     pub(super) fn parse(self, text: &str) -> Result<u64> {
+        // What `show` gives for a setting that is left to be worked out.
+        if text == "auto" && self.row().default < self.row().kind.range().0 {
+            return Ok(self.row().default);
+        }
         let value = self.row().kind.parse(text);
         self.check(value.map_err(|error| bad_setting(format!("{}: {error}", self.name())))?)
     }

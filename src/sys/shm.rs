@@ -164,6 +164,11 @@ pub(crate) fn unlink(name: &str) {
     let _ = std::fs::remove_file(path_of(name));
 }
 
+/// Whether anything has this name, usable or not.
+pub(crate) fn exists(name: &str) -> bool {
+    std::fs::symlink_metadata(path_of(name)).is_ok()
+}
+
 /// The room left for segments, if there is a limit.
 pub(crate) fn free_bytes() -> Option<u64> {
     available_bytes(&statvfs(ROOT).ok()?)
