@@ -86,7 +86,10 @@ impl Overrides {
 
     fn checked(&self) -> Result<&[(Key, u64)]> {
         for &(key, value) in &self.0 {
-            key.check(value)?;
+            // A default may be out of range, where it stands for "auto".
+            if value != key.row().default {
+                key.check(value)?;
+            }
         }
         Ok(&self.0)
     }

@@ -4,6 +4,8 @@
 #![allow(dead_code, unused_imports)]
 
 mod client;
+pub mod mounts;
+pub mod pond;
 mod processes;
 mod scratch;
 

@@ -1,0 +1,14 @@
+//! The library's contract, on a real group of processes.
+
+#[path = "../common/mod.rs"]
+mod common;
+
+mod bad_input;
+mod changes;
+mod commits;
+mod copies;
+mod group;
+mod guards;
+mod relations;
+mod rings;
+mod settings;

@@ -1,0 +1,189 @@
+//! A disk that fills up, and syncs that fail.
+
+use std::path::Path;
+
+use millpond::{ErrorKind, Outcome, Store};
+
+use crate::common::mounts::{ballast, with_private_mounts};
+use crate::common::pond::*;
+use crate::common::{Client, Launch, Scratch, can_run, kill_group, wait_until};
+use crate::rig::{End, Job, Rig};
+
+/// How many jobs failed. They may fail only for want of space.
+#[track_caller]
+fn count_disk_full(ends: &[End]) -> usize {
+    assert!(!ends.contains(&End::Killed));
+    let errors = ends.iter().filter_map(|end| match end {
+        End::Failed(error) => Some(error),
+        _ => None,
+    });
+    let errors = errors.inspect(|error| assert!(error.starts_with("DiskFull"), "{error}"));
+    errors.count()
+}
+
+#[test]
+fn a_full_disk_gives_typed_errors_and_with_space_freed_it_holds() {
+    with_private_mounts(|me| {
+        // Spare room of half a page makes a short write.
+        for spare in [0, 4096, 100 << 10, 300 << 10] {
+            let disk = me.small_disk("48M");
+            let mut rig = Rig::at(disk.store(), disk, "extend_method=sparse pool_wait=100ms");
+            rig.work(&[Job::Open]);
+            let full = ballast(me.dir(), spare);
+            let jobs = [
+                Job::Transfer,
+                Job::Vacuum,
+                Job::Churn,
+                Job::Append,
+                Job::Checkpoint,
+            ];
+            assert!(count_disk_full(&rig.attempt(&jobs)) > 0, "{spare} spare");
+            assert_eq!(count_disk_full(&rig.attempt(&[Job::Checkpoint])), 1);
+
+            drop(full);
+            rig.assert_holds();
+            rig.work(&jobs);
+            rig.assert_unharmed();
+        }
+    });
+}
+
+#[test]
+fn a_full_disk_under_the_wal_fails_the_commit_and_loses_none_before_it() {
+    with_private_mounts(|me| {
+        let pond = Pond::open(me.small_disk("32M"), small("wal_segment_size=256K"));
+        let block = numbered(&pond, "r", 1).block(0);
+        pond.checkpoint().unwrap();
+        let backend = pond.backend().unwrap();
+        let commit = |number: u64| {
+            let change = backend.change()?;
+            change
+                .page(block)?
+                .write(0, &number.to_le_bytes().repeat(1000))?;
+            backend.flush(change.commit()?)
+        };
+        let full = ballast(me.dir(), 0);
+        let failed = (1..10_000).find(|&number| commit(number).is_err()).unwrap();
+        refused(commit(failed), ErrorKind::DiskFull);
+
+        drop(full);
+        assert!(get(&backend, block) >= failed - 1);
+        commit(failed + 1).unwrap();
+        drop(backend);
+        assert_eq!(numbers_of(&pond.crash(), "r"), [failed + 1]);
+    });
+}
+
+#[test]
+fn a_full_disk_under_the_control_file_keeps_the_old_one() {
+    with_private_mounts(|me| {
+        let pond = Pond::open(me.small_disk("32M"), small(""));
+        let block = numbered(&pond, "r", 1).block(0);
+        pond.checkpoint().unwrap();
+        put(&pond.backend().unwrap(), block, 7).unwrap();
+        pond.flush().unwrap();
+        let full = ballast(me.dir(), 0);
+        assert_mentions(
+            &refused(pond.checkpoint(), ErrorKind::DiskFull),
+            &["control"],
+        );
+        let pond = pond.reopen_after(|dir| {
+            kill_group(dir);
+            drop(full);
+        });
+        assert_eq!(numbers_of(&pond, "r"), [7]);
+    });
+}
+
+#[test]
+fn recovery_on_a_full_disk_fails_and_succeeds_once_there_is_room() {
+    with_private_mounts(|me| {
+        let disk = me.small_disk("48M");
+        let mut rig = Rig::at(
+            disk.store(),
+            disk,
+            "extend_method=sparse background_writes=off",
+        );
+        rig.work(&[Job::Transfer, Job::Churn, Job::Append]);
+        rig.crash();
+        for spare in [0, 4096, 64 << 10] {
+            let _full = ballast(me.dir(), spare);
+            assert_eq!(count_disk_full(&rig.attempt(&[Job::Open])), 1);
+        }
+        rig.assert_holds();
+    });
+}
+
+/// Fails the first sync of `file` in each process under the client.
+fn failing_first_sync(client: Launch, file: &Path) -> Client {
+    let inject = "inject=fsync,fdatasync:error=EIO:when=1";
+    let file = file.to_str().unwrap();
+    client
+        .under([
+            "strace",
+            "-fqq",
+            "-o",
+            "/dev/null",
+            "-P",
+            file,
+            "-e",
+            inject,
+        ])
+        .start()
+}
+
+#[test]
+fn a_failed_wal_sync_has_an_unknown_outcome_and_poisons_the_run() {
+    if !can_run(&["strace", "-o", "/dev/null", "true"]) {
+        return;
+    }
+    let pond = Pond::new("wal_flush_delay=10s background_writes=off");
+    let (bystander, relation) = (pond.backend().unwrap(), numbered(&pond, "r", 2));
+    let unlucky = Client::launch(pond.dir(), |me| {
+        let store = Store::open(me.dir()).unwrap();
+        let backend = store.backend().unwrap();
+        let lsn = put(&backend, store.relation("r").unwrap().block(0), 7).unwrap();
+        assert_eq!(backend.flush(lsn).unwrap_err().outcome(), Outcome::Unknown);
+        // A second sync would succeed, and prove nothing.
+        refused(backend.flush(lsn), ErrorKind::Poisoned);
+    });
+    let file = format!("wal/{:016x}", bystander.durable_lsn().get() >> 20);
+    failing_first_sync(unlucky, &pond.dir().join(file)).finish();
+    refused(put(&bystander, relation.block(1), 8), ErrorKind::Poisoned);
+
+    let store = small("").open(pond.dir()).unwrap();
+    assert_eq!(store.stats().restarts, 1);
+    assert!(matches!(numbers_of(&store, "r")[..], [1 | 7, 2]));
+    assert_sound(&store);
+}
+
+#[test]
+fn a_failed_checkpoint_sync_poisons_the_run_and_recovery_writes_the_pages_again() {
+    if !can_run(&["strace", "-o", "/dev/null", "true"]) {
+        return;
+    }
+    let scratch = Scratch::new();
+    let id = numbered(&small("").open(scratch.store()).unwrap(), "r", 3).id();
+    millpond::stop(scratch.store()).unwrap();
+    let file = scratch.store().join(format!("data/{id}.0.0"));
+    let unlucky = Client::launch(scratch.store(), |me| {
+        let store = small("").open(me.dir()).unwrap();
+        let backend = store.backend().unwrap();
+        let block = store.relation("r").unwrap().block(1);
+        backend.flush(put(&backend, block, 7).unwrap()).unwrap();
+        refused(store.checkpoint(), ErrorKind::Poisoned);
+        refused(store.checkpoint(), ErrorKind::Poisoned);
+        refused(put(&backend, block, 8), ErrorKind::Poisoned);
+        me.say("poisoned");
+    });
+    let before = std::fs::read(&file).unwrap();
+    let mut unlucky = failing_first_sync(unlucky, &file);
+    unlucky.expect("poisoned");
+    wait_until("the poisoned group has left", || unlucky.ended().is_some());
+    // What the failure meant: the disk never got the page.
+    std::fs::write(&file, before).unwrap();
+
+    let pond = Pond::open(scratch, small("")).restart();
+    assert_eq!(numbers_of(&pond, "r"), [1, 7, 3]);
+    assert_sound(&pond);
+}

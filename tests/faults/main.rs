@@ -1,0 +1,19 @@
+//! Real processes are killed, stopped and forked, and real disks fill up, fail and lose power.
+//!
+//! A store *holds* when every acknowledged commit is there, no change is half there, nothing is
+//! leaked, `verify` passes and nothing hangs: see [`rig::Rig::assert_holds`].
+
+#[path = "../common/mod.rs"]
+mod common;
+mod rig;
+
+mod crash_points;
+mod damage;
+mod deaths;
+mod disk_errors;
+mod exhaustion;
+mod forks;
+mod platform;
+mod power_cuts;
+mod segment;
+mod self_check;
