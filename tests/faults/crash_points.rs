@@ -28,13 +28,15 @@ enum Scene {
     Restart,
     /// Clients race to create the store.
     Birth,
+    /// A snapshot is restored into another directory.
+    Restore,
 }
 
 impl Scene {
     /// What comes first, before any point is armed.
     fn set(self, rig: &mut Rig) {
         match self {
-            Scene::Load => {}
+            Scene::Load | Scene::Restore => {}
             Scene::Recovery => {
                 rig.work(&[Job::Transfer, Job::Append, Job::Churn]);
                 rig.crash();
@@ -50,6 +52,7 @@ impl Scene {
     fn play(self, rig: &mut Rig) {
         match self {
             Scene::Load => return rig.work(EVERYTHING),
+            Scene::Restore => return rig.work(&[Job::Restore]),
             Scene::Restart => rig.work(&[Job::Stop]),
             Scene::Recovery | Scene::Birth => {}
         }
@@ -208,9 +211,15 @@ fn names_in_the_source() -> BTreeSet<String> {
 /// `MILLPOND_CRASH_ROUNDS` repeats it, with the kills at other passes.
 #[test]
 fn a_kill_at_every_crash_point_harms_nobody_else() {
-    // The second shares code with the first, but dying in it there is another matter.
+    // These pass many of the same points, but a death in recovery, say, is another matter than
+    // one under load. So each row has an explorer of its own.
     let running = [Scene::Load];
-    let changing_state = [Scene::Recovery, Scene::Restart, Scene::Birth];
+    let changing_state = [
+        Scene::Recovery,
+        Scene::Restart,
+        Scene::Birth,
+        Scene::Restore,
+    ];
     for seed in 0..scale("MILLPOND_CRASH_ROUNDS", 1) {
         let killed = thread::scope(|scope| {
             let other = scope.spawn(|| Explorer::new(seed).explore(&changing_state));

@@ -3,10 +3,10 @@
 //! It hears `JOB NUMBER`, where the number is the churn's position. It says `acked N` and
 //! `step N` as things become durable, and ends each job with `done ...` or `failed KIND ...`.
 
-use millpond::{Change, ErrorKind, Fork, PAGE_SIZE, Result, RingKind, Store};
+use millpond::{Change, ErrorKind, Result, RingKind, Store};
 
 use super::bank::{self, ACCOUNTS, Bank};
-use super::churn;
+use super::{backup, churn};
 use crate::common::pond::{assert_no_leaks, assert_sound, number_in, numbers, small};
 use crate::common::{Me, Signal, signal};
 
@@ -28,6 +28,8 @@ pub enum Job {
     Churn,
     Checkpoint,
     Snapshot,
+    /// Restores a snapshot beside the store, for the next `Audit` to check.
+    Restore,
     /// Reads the statistics, the residency and the status.
     Stats,
     /// Dies in the middle of a change.
@@ -40,10 +42,10 @@ pub enum Job {
 
 impl Job {
     #[rustfmt::skip]
-    const ALL: [Job; 14] = {
+    const ALL: [Job; 15] = {
         use Job::*;
         [Open, Close, Stop, Transfer, Vacuum, Append, Scan, Churn, Checkpoint, Snapshot, Stats,
-         Die, Settle, Audit]
+         Restore, Die, Settle, Audit]
     };
 }
 
@@ -111,6 +113,7 @@ impl Agent<'_> {
             }
             Job::Checkpoint => self.store.checkpoint()?,
             Job::Snapshot => self.snapshot()?,
+            Job::Restore => backup::restore(&self.store)?,
             Job::Stats => {
                 self.store.stats();
                 self.store.residency()?;
@@ -183,17 +186,7 @@ impl Agent<'_> {
     }
 
     fn snapshot(&self) -> Result<()> {
-        let read_it_all = || {
-            let mut snapshot = self.store.snapshot()?;
-            while let Some(relations) = snapshot.next_relations()? {
-                for relation in relations {
-                    let mut pages = vec![0; relation.pages[0] as usize * PAGE_SIZE];
-                    snapshot.read(relation.id, Fork::Main, 0, &mut pages)?;
-                }
-            }
-            snapshot.finish().map(drop)
-        };
-        match retry(read_it_all) {
+        match retry(|| backup::take(&self.store, None)) {
             // The writers may outrun it.
             Err(error) if error.kind() == ErrorKind::SnapshotTooOld => Ok(()),
             outcome => outcome,
@@ -212,6 +205,7 @@ impl Agent<'_> {
 
     fn audit(&self) -> Result<String> {
         assert_sound(&self.store);
+        backup::audit(&self.store)?;
         if let Ok(heap) = self.store.open_relation("heap") {
             let pages = numbers(&self.store, &heap);
             let mut pairs = pages.iter().zip(1..);

@@ -3,6 +3,7 @@
 //! The test's own process never opens the store, so any process that has it open may be killed.
 
 mod agent;
+mod backup;
 mod bank;
 mod churn;
 
