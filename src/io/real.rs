@@ -104,9 +104,9 @@ impl Disk for RealDisk {
 }
 
 #[derive(Debug)]
-struct RealFile {
-    file: std::fs::File,
-    direct: bool,
+pub(super) struct RealFile {
+    pub file: std::fs::File,
+    pub direct: bool,
 }
 
 impl File for RealFile {

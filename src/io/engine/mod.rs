@@ -1,5 +1,7 @@
 //! Many reads and writes in flight at once, by io_uring, by threads, or not at all.
 
+#[cfg(test)]
+mod tests;
 mod threads;
 mod uring;
 

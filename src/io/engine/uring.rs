@@ -19,7 +19,7 @@ use crate::sys::Uninherited;
 const DEPTH: usize = 256;
 
 pub(super) struct Uring {
-    ring: Uninherited<IoUring>,
+    pub ring: Uninherited<IoUring>,
     /// By ticket.
     extents: Vec<Option<Extent>>,
     running: usize,
