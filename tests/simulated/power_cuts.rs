@@ -4,11 +4,11 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::thread;
 
-use millpond::lab::{Action, SimDisk, Syncs};
+use millpond::lab::{Action, SimDisk, Solo, Syncs};
 
 use crate::common::scale;
 use crate::harness::{
-    Bench, Case, Run, Setup, first_seed, for_all, sample, seeds, setups, steps, tour,
+    Bench, Case, Run, Setup, first_seed, for_all, sample, seeds, setups, small_options, steps, tour,
 };
 
 #[test]
@@ -54,6 +54,21 @@ fn at_random_in_long_runs() {
     });
     assert!(!failed.into_inner(), "a run failed: see above");
     println!("{cuts:?} power cuts in {runs:?} runs lost nothing");
+}
+
+/// Few operations, but many ways to cut each, so one cut apiece would not do.
+#[test]
+fn a_store_whose_creation_was_cut_short_is_created_again() {
+    let (disk, options) = (SimDisk::new(0), small_options(&[]));
+    disk.keep_moments(1);
+    drop(Solo::simulated(&disk, &options).unwrap());
+    for moment in disk.take_moments() {
+        for seed in seeds(24) {
+            let _case = Case(format!("operation {}, seed {seed}", moment.operations()));
+            let solo = Solo::simulated(&moment.power_cut(seed), &options).unwrap();
+            assert!(solo.store().relations().unwrap().is_empty());
+        }
+    }
 }
 
 #[test]

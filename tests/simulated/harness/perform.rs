@@ -302,7 +302,8 @@ impl Performer<'_> {
                 }
             }
         }
-        self.perform(&Step::Flush)?;
+        // Its last look for relations flushed the WAL, and that is where its log ends.
+        self.ledger.acknowledge();
         let manifest = snapshot.manifest().to_vec();
         let log = snapshot.finish()?;
         let mut bytes = vec![0; log.len() as usize];

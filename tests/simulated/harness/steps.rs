@@ -288,6 +288,7 @@ pub fn tour() -> Vec<Step> {
         Step::Checkpoint,
         change(&[Pick::Old(1), Pick::Old(3), Pick::Next], End::Flush),
         change(&[Pick::Old(2), Pick::Old(3), Pick::New(90)], End::RollBack),
+        change(&[Pick::Old(4), Pick::Old(60)], End::Commit),
         Step::Scan {
             target: main,
             stride: 1,
