@@ -59,24 +59,24 @@ fn a_stopped_lock_holder_is_named_and_the_wal_stays_bounded() {
     holder.expect("holding");
     holder.signal(Signal::SIGSTOP);
 
+    let blocker = || Some(millpond::status(pond.dir()).unwrap().blocker?.pid);
     let commits = AtomicU64::new(0);
     thread::scope(|scope| {
         scope.spawn(|| flood(&pond, relation.block(1), &commits));
         // Dropped on a failure too, which lets the flood end.
         let holder = holder;
-        let blocker = wait_for("status names a blocker", || {
-            millpond::status(pond.dir()).unwrap().blocker
-        });
-        assert_eq!(blocker.pid, holder.pid());
         wait_until("the writer is held up", || {
             let before = commits.load(Relaxed);
             thread::sleep(Duration::from_millis(100));
             commits.load(Relaxed) == before
         });
+        wait_until("status names the holder", || {
+            blocker() == Some(holder.pid())
+        });
         assert!(commits.load(Relaxed) < COMMITS);
     });
     assert_eq!(numbers(&pond, &relation), [7, COMMITS]);
-    assert!(millpond::status(pond.dir()).unwrap().blocker.is_none());
+    wait_until("status names nobody", || blocker().is_none());
 }
 
 #[test]
