@@ -318,14 +318,20 @@ impl Reading {
 fn read_contents(source: &Source<'_>) -> Result<Ledger> {
     let (mut ledger, findings) = (Ledger::default(), Findings::new(OnDamage::Stop));
     let (stretches, unwatched) = (Vec::from_iter(source.contents()), Crew::default());
-    Scan::new(
+    let mut scan = Scan::new(
         stretches,
         Wanted::Nothing,
         &mut ledger,
         &findings,
         &unwatched,
-    )
-    .fill(&mut Batch::default())?;
+    );
+    match scan.fill(&mut Batch::default()) {
+        // A `toc` with the wrong first bytes is a damaged part of an archive.
+        Err(error) if error.kind() == ErrorKind::WrongFormat => {
+            findings.note(None, format!("the `toc` of {} is damaged", source.name()));
+        }
+        outcome => outcome?,
+    }
     let problem = match findings.take().kept.into_iter().next() {
         None if ledger.has_contents() && ledger.tallies.is_empty() => return Ok(ledger),
         None => format!(

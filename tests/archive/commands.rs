@@ -1,0 +1,174 @@
+//! The commands, as a script sees them.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+
+use millpond::Store;
+use serde_json::{Value, json};
+
+use crate::common::{Scratch, can_run};
+use crate::support::*;
+
+/// A running store called `store`.
+fn running() -> (Scratch, Store) {
+    let scratch = Scratch::new();
+    let store = options().open(scratch.store()).unwrap();
+    build(&store, "large", 0..400);
+    write(&store, &store.relation(AWKWARD_NAME).unwrap(), 0..2, 1);
+    (scratch, store)
+}
+
+#[test]
+fn archives_go_through_files_directories_and_pipes() {
+    let (scratch, store) = running();
+    for script in [
+        "millpond dump store -f a && millpond restore a copy",
+        "millpond dump store -f a/ -F directory -Z gzip:1 -j 3 && millpond restore a copy -j 2",
+        "mkdir a copy && millpond dump store -f a -Fd -Z none && millpond restore a copy",
+        "millpond dump store -Z lz4 | millpond restore - copy",
+        "millpond dump store -f - > a && millpond restore - copy < a",
+        "millpond restore <(millpond dump store -Z zstd:1) copy",
+        "mkfifo a && { millpond dump store -f a & millpond restore a copy && wait $!; }",
+    ] {
+        assert_eq!(succeed(scratch.path(), script), "");
+        assert!(
+            contents_of(&scratch.path().join("copy")) == contents(&store),
+            "{script}"
+        );
+        succeed(scratch.path(), "rm -rf a copy");
+    }
+    assert_eq!(names_in(scratch.path()), ["store"]);
+}
+
+#[test]
+fn list_and_check_speak_to_people_and_to_scripts() {
+    let (scratch, _store) = running();
+    let dir = scratch.path();
+    let parse = |text: String| serde_json::from_str::<Value>(&text).unwrap();
+    let summary = parse(succeed(dir, "millpond dump store -f a -Z zstd:5 --json"));
+    let metadata = dir.join("a").metadata().unwrap();
+    assert_eq!(
+        (&summary["relations"], &summary["archive_bytes"]),
+        (&json!(2), &json!(metadata.len()))
+    );
+    assert_eq!(metadata.permissions().mode() & 0o077, 0);
+
+    let text = succeed(dir, "millpond archive list a");
+    assert!(
+        text.contains("zstd:5") && text.contains("400") && !text.contains('\u{1b}'),
+        "{text}"
+    );
+    let report = parse(succeed(dir, "cat a | millpond archive check - --json"));
+    assert_eq!(
+        (&report["ok"], &report["relations"][0]["name"]),
+        (&json!(true), &json!(AWKWARD_NAME))
+    );
+    assert_eq!(report["relations"][1]["pages"], 400);
+
+    succeed(dir, "head -c -1 a > cut");
+    let report = parse(fail(
+        dir,
+        "millpond archive check cut --json",
+        1,
+        "2 of 2 relations",
+    ));
+    assert_eq!(
+        (&report["ok"], &report["relations"][1]["condition"]),
+        (&json!(false), &json!("intact"))
+    );
+    assert!(fail(dir, "millpond archive list cut", 1, "cut short").contains("complete"));
+    fail(dir, "millpond restore cut copy", 1, "--salvage");
+    fail(dir, "millpond restore cut copy --salvage", 0, "warning");
+    assert_eq!(contents_of(&dir.join("copy")).len(), 2);
+}
+
+#[test]
+fn nothing_that_exists_is_harmed() {
+    let (scratch, store) = running();
+    let dir = scratch.path();
+    let before = contents(&store);
+    succeed(
+        dir,
+        "millpond dump store -f a; echo mine > file; mkdir full; echo mine > full/head; ln -s gone link",
+    );
+    for target in ["file", "full", "link", "store"] {
+        fail(
+            dir,
+            &format!("millpond dump store -f {target}"),
+            1,
+            "already exists",
+        );
+        fail(
+            dir,
+            &format!("millpond dump store -f {target} -Fd"),
+            1,
+            "already exists",
+        );
+        fail(dir, &format!("millpond restore a {target}"), 1, target);
+    }
+    assert_eq!(names_in(dir), ["a", "file", "full", "link", "store"]);
+    assert_eq!(succeed(dir, "cat file full/*"), "mine\nmine\n");
+    assert!(contents(&store) == before);
+
+    // Nor a file that appears while the dump runs.
+    for (name, directory) in [("late file", false), ("late directory", true)] {
+        let (path, late) = (dir.join(name), dir.join(name));
+        let dump = dump_around(&store, 1, move |_| fs::write(late, "mine").unwrap());
+        let outcome = if directory {
+            dump.to_directory(&store, &path)
+        } else {
+            dump.to_file(&store, &path)
+        };
+        assert!(outcome.is_err() && fs::read(path).unwrap() == b"mine");
+    }
+    assert_eq!(names_in(dir).len(), 7);
+}
+
+#[test]
+fn mistakes_get_their_exit_code_and_a_remedy() {
+    let (scratch, _store) = running();
+    let dir = scratch.path();
+    succeed(dir, "millpond dump store -f a");
+    for (script, code, words) in [
+        ("millpond dump store -Z xz", 2, "none, lz4, zstd or gzip"),
+        ("millpond dump store -Z zstd:23", 2, "from 1 to 22"),
+        ("millpond dump store -j 0", 2, "1..=256"),
+        ("millpond dump store -F directory", 2, "-f PATH"),
+        ("millpond dump store --json", 2, "-f PATH"),
+        ("millpond dump nowhere -f b", 1, "nowhere"),
+        ("millpond dump store -f no/such/place", 1, "no/such/place"),
+        ("millpond dump store > /dev/full", 1, "space"),
+        ("millpond restore b copy", 1, "no archive \"b\""),
+        ("millpond restore store copy", 1, "not a millpond archive"),
+        ("millpond restore a copy --only larg", 1, "archive list"),
+        ("millpond restore - copy < /dev/null", 1, "is empty"),
+    ] {
+        fail(dir, script, code, words);
+    }
+    assert_eq!(names_in(dir), ["a", "store"]);
+
+    let closed = shell(dir, "millpond dump store -Z none | head -c 1");
+    assert_eq!(
+        (closed.status.code(), &closed.stderr[..]),
+        (Some(1), &b""[..])
+    );
+}
+
+#[test]
+fn a_terminal_gets_a_progress_bar_and_no_archive() {
+    if !can_run(&["script", "-qec", "true", "/dev/null"]) {
+        return;
+    }
+    let (scratch, _store) = running();
+    let on_terminal =
+        |command| format!("TERM=xterm script -qec '\"$MILLPOND\" {command}' /dev/null");
+    let refusal = fail(scratch.path(), &on_terminal("dump store"), 1, "");
+    assert!(refusal.contains("terminal"), "{refusal}");
+    for command in ["dump store -f a", "restore a copy"] {
+        let screen = succeed(scratch.path(), &on_terminal(command));
+        assert!(
+            screen.contains("MiB") && screen.contains("left"),
+            "{screen:?}"
+        );
+    }
+}

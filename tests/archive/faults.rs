@@ -1,0 +1,287 @@
+//! Kills, full disks, blocked pipes and too few descriptors.
+
+use std::fs;
+use std::io::{self, Read, Write};
+use std::process::{Child, Command, Stdio};
+use std::thread;
+use std::time::Duration;
+
+use millpond::archive::{Archive, Codec, Dump};
+use millpond::{ErrorKind, Store, lab};
+
+use crate::blocks;
+use crate::common::mounts::with_private_mounts;
+use crate::common::{Client, Me, Scratch, can_run, scale, wait_for, wait_until};
+use crate::support::*;
+
+fn dump_into_pipe(store: &Store) -> Child {
+    let mut dump = Command::new(MILLPOND);
+    dump.args(["dump", "-Z", "none"]).arg(store.path());
+    dump.stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap()
+}
+
+fn wal_bytes(store: &Store) -> u64 {
+    let files = store.path().join("wal").read_dir().unwrap().flatten();
+    files
+        .filter_map(|file| Some(file.metadata().ok()?.len()))
+        .sum()
+}
+
+#[test]
+fn a_killed_dump_leaves_nothing_under_its_name() {
+    let scratch = Scratch::new();
+    let store = options().open(scratch.store()).unwrap();
+    build(&store, "pages", 0..600);
+    let stall = |me: &Me| {
+        let store = Store::open(me.dir().join("store")).unwrap();
+        let dump = dump_around(&store, 1, |_| {
+            writeln!(io::stdout(), "half done").unwrap();
+            loop {
+                thread::park();
+            }
+        });
+        match me.arg::<String>(0).as_str() {
+            "file" => dump.to_file(&store, me.dir().join("file")).unwrap(),
+            name => dump.to_directory(&store, me.dir().join(name)).unwrap(),
+        };
+    };
+    fs::create_dir(scratch.path().join("existing")).unwrap();
+    for name in ["file", "directory", "existing"] {
+        let mut client = Client::launch(scratch.path(), stall).arg(name).start();
+        client.expect("half done");
+        client.kill();
+        assert_eq!(scratch.path().join(name).exists(), name == "existing");
+    }
+    fail(
+        scratch.path(),
+        "millpond restore existing copy",
+        1,
+        "toc\" is missing",
+    );
+    succeed(
+        scratch.path(),
+        "millpond dump store -f file && millpond archive check file",
+    );
+}
+
+#[test]
+fn a_killed_restore_does_not_open() {
+    let sample = Sample::varied();
+    let bytes = sample.dump(Codec::None);
+    for len in [bytes.len() * 2 / 3, bytes.len() - 1] {
+        let dir = sample.new_path();
+        let mut restore = Command::new(MILLPOND);
+        let restore = restore
+            .args(["restore", "-"])
+            .arg(&dir)
+            .stdin(Stdio::piped());
+        let mut restore = restore.spawn().unwrap();
+        restore
+            .stdin
+            .as_ref()
+            .unwrap()
+            .write_all(&bytes[..len])
+            .unwrap();
+        wait_until("pages are written", || {
+            dir.join("data")
+                .read_dir()
+                .is_ok_and(|mut files| files.next().is_some())
+        });
+        restore.kill().unwrap();
+        restore.wait().unwrap();
+        for create in [false, true] {
+            let error = options().create(create).open(&dir).unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::NotAStore, "{error}");
+        }
+    }
+}
+
+#[test]
+fn a_restore_killed_at_any_sync_opens_whole_or_not_at_all() {
+    if !can_run(&["strace", "-o", "/dev/null", "true"]) {
+        return;
+    }
+    let sample = Sample::small();
+    let first = sample.store().open_relation("first").unwrap();
+    let dump = dump_around(sample.store(), 1, move |store| {
+        write(store, &first, 0..4, 1)
+    });
+    let archive = sample.save(&sample.dump_with(dump));
+    let mut kills = 0;
+    for call in ["fsync", "fdatasync", "syncfs"] {
+        for nth in 1.. {
+            let dir = sample.new_path();
+            let inject = format!("-e trace={call} -e inject={call}:signal=KILL:when={nth}");
+            let script = format!(
+                "strace -f -o /dev/null {inject} \"$MILLPOND\" restore {archive:?} {dir:?}"
+            );
+            if shell(sample.scratch.path(), &script).status.success() {
+                break;
+            }
+            kills += 1;
+            assert!(kills < 200, "the restore fails without being killed");
+            if names_in(&dir).is_empty() {
+                continue; // Killed before it wrote anything.
+            }
+            match lab::Solo::open(&dir, &options()) {
+                Ok(solo) => assert!(contents(solo.store()) == sample.contents(), "{call} {nth}"),
+                Err(error) => assert_eq!(error.kind(), ErrorKind::NotAStore, "{error}"),
+            }
+        }
+    }
+    assert!(kills > 2);
+}
+
+#[test]
+fn a_full_disk_fails_a_dump_or_a_restore_and_nothing_is_left() {
+    with_private_mounts(|me| {
+        let sample = Sample::varied();
+        let disk = me.small_disk("1M");
+        let (store, path) = (sample.store(), disk.path().join("backup"));
+        let archive = sample.dump(Codec::Lz4);
+        let outcomes = [
+            Dump::new().to_file(store, &path).map(drop),
+            Dump::new().to_directory(store, &path).map(drop),
+            Dump::new().to_directory(store, disk.path()).map(drop),
+            Archive::from_reader(&archive[..]).restore(&path).map(drop),
+        ];
+        for outcome in outcomes {
+            assert_eq!(outcome.unwrap_err().kind(), ErrorKind::DiskFull);
+        }
+        assert_eq!(names_in(disk.path()), [""; 0]);
+    });
+}
+
+#[test]
+fn a_bad_sector_costs_a_salvage_only_its_block() {
+    if !can_run(&["strace", "-o", "/dev/null", "true"]) {
+        return;
+    }
+    let sample = Sample::small();
+    let bytes = sample.dump(Codec::None);
+    assert!(blocks::of_relation(&bytes, sample.id("first")).len() > 1);
+    let (path, dir) = (sample.save(&bytes), sample.scratch.path());
+    // Each thread's fifth read of the archive fails.
+    let inject = "-e trace=pread64 -e inject=pread64:error=EIO:when=5";
+    let faulty = format!("strace -f -o /dev/null -P {path:?} {inject} \"$MILLPOND\"");
+    fail(
+        dir,
+        &format!("{faulty} restore {path:?} copy"),
+        1,
+        "Input/output error",
+    );
+    let listing = fail(
+        dir,
+        &format!("{faulty} archive check {path:?}"),
+        1,
+        "the disk cannot read",
+    );
+    assert!(listing.contains("intact"), "{listing}");
+}
+
+#[test]
+fn dumps_killed_under_load_leak_nothing_and_restart_nobody() {
+    let scratch = Scratch::new();
+    let store = options()
+        .set("max_backends", "12")
+        .unwrap()
+        .open(scratch.store())
+        .unwrap();
+    let pages = build(&store, "pages", 0..400);
+    let mut writer = Client::start(scratch.store(), |me| {
+        let store = Store::open(me.dir()).unwrap();
+        let pages = store.open_relation("pages").unwrap();
+        me.say("writing");
+        for round in 0.. {
+            write(&store, &pages, round % 400..round % 400 + 1, round);
+            thread::sleep(Duration::from_millis(1));
+        }
+    });
+    writer.expect("writing");
+    let mut rng = fastrand::Rng::with_seed(2);
+    for _ in 0..scale("MILLPOND_DUMP_KILLS", 30) {
+        let mut dump = dump_into_pipe(&store);
+        if rng.bool() {
+            thread::sleep(Duration::from_micros(rng.u64(..10_000)));
+        } else {
+            let output = dump.stdout.as_mut().unwrap();
+            output
+                .read_exact(&mut vec![0; rng.usize(1..1 << 20)])
+                .unwrap();
+        }
+        dump.kill().unwrap();
+        dump.wait().unwrap();
+    }
+    assert!(writer.ended().is_none());
+    writer.kill();
+    wait_until("the dead are reaped", || lab::audit(&store).is_empty());
+
+    // A hold that outlived its dump would keep the redo point's WAL from being recycled.
+    write(&store, &pages, 0..100, 1);
+    wait_until("nobody holds the WAL", || {
+        store.checkpoint().unwrap();
+        millpond::status(store.path()).unwrap().blocker.is_none()
+    });
+    assert_eq!(millpond::status(store.path()).unwrap().restarts, 0);
+    succeed(
+        scratch.path(),
+        "millpond dump store | millpond restore - copy",
+    );
+    assert!(contents_of(&scratch.path().join("copy")) == contents(&store));
+}
+
+#[test]
+fn a_dump_into_a_blocked_pipe_fails_and_the_writers_do_not() {
+    const WAL_LIMIT: u64 = 4 << 20;
+    let scratch = Scratch::new();
+    let options = options()
+        .set("max_wal_size", &WAL_LIMIT.to_string())
+        .unwrap();
+    let store = options.open(scratch.store()).unwrap();
+    let pages = build(&store, "pages", 0..400);
+    let mut dump = dump_into_pipe(&store);
+    dump.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+
+    let start = store.stats().wal.inserted.get();
+    let write_until = |logged: u64| {
+        let mut most = 0;
+        while store.stats().wal.inserted.get() - start < logged {
+            write(&store, &pages, 0..16, store.stats().commits);
+            most = most.max(wal_bytes(&store));
+        }
+        most
+    };
+    write_until(WAL_LIMIT * 5 / 4);
+    store.checkpoint().unwrap();
+    let blocker = wait_for("the dump is named", || {
+        millpond::status(store.path()).unwrap().blocker
+    });
+    assert_eq!(blocker.pid, dump.id());
+
+    let most = write_until(10 * WAL_LIMIT);
+    assert!(most <= 4 * WAL_LIMIT, "the WAL grew to {most} bytes");
+    let output = dump.wait_with_output().unwrap();
+    let complaint = String::from_utf8_lossy(&output.stderr);
+    assert!(
+        output.status.code() == Some(1) && complaint.contains("max_wal_size"),
+        "{complaint}"
+    );
+}
+
+#[test]
+fn two_thousand_relations_need_few_descriptors() {
+    let scratch = Scratch::new();
+    let solo = lab::Solo::open(scratch.store(), &options()).unwrap();
+    for number in 0..2000 {
+        let relation = solo.store().relation(&format!("r{number}")).unwrap();
+        write(solo.store(), &relation, 0..1, number);
+    }
+    let expected = contents(solo.store());
+    solo.close().unwrap();
+    let script = "ulimit -n 64 && millpond dump store -f backup -Fd -j 4 && millpond restore backup copy -j 4";
+    succeed(scratch.path(), script);
+    assert!(contents_of(&scratch.path().join("copy")) == expected);
+}
