@@ -198,6 +198,12 @@ fn a_header_may_reorder_columns_and_add_others() {
 }
 
 #[test]
+fn what_a_spreadsheet_adds_hides_no_row() {
+    let text = format!("sep=,\n{}", SAMPLES[4].1.replacen("10", "#N/A", 1));
+    assert_is_sample(&Lab::new().replay("msr", &text, SMALL), &text);
+}
+
+#[test]
 fn each_device_has_pages_of_its_own() {
     let lab = Lab::new();
     for (format, text) in [
@@ -209,7 +215,7 @@ fn each_device_has_pages_of_its_own() {
         ("tencent", "0,0,1,0,1\n0,0,1,0,2\n0,0,1,0,3\n0,0,1,0,1\n"),
         (
             "msr",
-            "0,a,11,Read,0,1,0\n0,a1,1,Read,0,1,0\n0,a,1,Read,0,1,0\n0,a,11,Read,0,1,0\n",
+            "0,a,11,Read,0,1,0\n0,a1,1,Read,0,1,0\n0,a,1,Read,0,1,0\n0,A,11,Read,0,1,0\n",
         ),
         ("systor", "0,,R,0,0,1\n0,,R,1,0,1\n0,,R,2,0,1\n0,,R,0,0,1\n"),
         (

@@ -101,7 +101,7 @@ fn cells(run: &Run) -> Vec<(&'static str, String)> {
     cells.extend([
         ("writes", count(writes.write_ios)),
         ("pages", count(writes.pages_written)),
-        ("a write", format!("{pages_per_write:.1}")),
+        ("pages/write", format!("{pages_per_write:.1}")),
         ("time", time(outcome.elapsed.as_nanos() as f64)),
         ("p50", latency(0.5)),
         ("p99", latency(0.99)),

@@ -10,7 +10,7 @@ const TITLE_HEIGHT: i32 = 44;
 const LEGEND_ROW_HEIGHT: i32 = 20;
 const AXIS_HEIGHT: i32 = 32;
 /// No font is at hand to measure, so text is given room for wide characters.
-const CHARACTER_WIDTH: i32 = 7;
+const CHARACTER_WIDTH: i32 = 8;
 const INK: RGBColor = RGBColor(0x1f, 0x29, 0x33);
 const FAINT_INK: RGBColor = RGBColor(0x61, 0x6e, 0x7c);
 const GRID: RGBColor = RGBColor(0xe4, 0xe7, 0xeb);
@@ -73,7 +73,7 @@ impl Bars {
 
     fn draw(&self, area: &Area, height: i32) -> anyhow::Result<()> {
         let labels = text_width(self.rows.iter().map(|row| &*row.label));
-        let left = MARGIN + labels.min(WIDTH * 3 / 5) + 8;
+        let left = MARGIN + labels.min(WIDTH * 2 / 3) + 8;
         let right = WIDTH - MARGIN - text_width(self.rows.iter().map(|row| &*row.note)) - 6;
         let totals = self.rows.iter().map(|row| row.parts.iter().sum());
         let longest = totals.fold(1.0, f64::max);
@@ -142,7 +142,14 @@ impl Curves {
         for (index, station) in self.stations.iter().enumerate() {
             vertical_rule(area, x(index), Self::HEIGHT, station)?;
         }
-        for tick in (lowest as i32..=highest as i32).map(|power| 10_f64.powi(power)) {
+        let factors: &[f64] = if highest - lowest > 3.0 {
+            &[1.0]
+        } else {
+            &[1.0, 2.0, 5.0]
+        };
+        let decades = (lowest as i32..highest as i32).map(|power| 10_f64.powi(power));
+        let ticks = decades.flat_map(|decade| factors.iter().map(move |factor| factor * decade));
+        for tick in ticks.chain([10_f64.powf(highest)]) {
             area.draw(&PathElement::new([(left, y(tick)), (right, y(tick))], GRID))?;
             area.draw_text(
                 &(self.tick)(tick),

@@ -58,7 +58,7 @@ impl Parser for Blkparse {
             [first, .., last] if is_summary(first, last) => Ok(Entry::Remark),
             _ => bail!(
                 "expected DEVICE CPU SEQUENCE TIME PID EVENT RWBS, as blkparse prints without -f, \
-                 but found {}; mend the line, or start it with #",
+                 but found {}; mend the line, or check the format",
                 quote(line)
             ),
         }
@@ -100,7 +100,7 @@ fn request<'line>(
         [note, ..] if is_note(note) => Ok(Entry::Skipped),
         [count, note, ..] if is_digits(count) && is_note(note) => Ok(Entry::Skipped),
         _ => bail!(
-            "expected SECTOR + SECTORS, but found {}; mend the line, or start it with #",
+            "expected SECTOR + SECTORS, but found {}; mend the line, or check the format",
             quote(&rest.join(&b' '))
         ),
     }

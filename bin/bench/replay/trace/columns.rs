@@ -25,9 +25,9 @@ pub enum Meaning {
     Size(u64),
     /// A request of exactly this page.
     Page,
-    /// The device's name, or a part of it.
+    /// The device's number or host, or a part of that, in any letter case.
     Device,
-    /// The same, in a column that a header may leave out.
+    /// A name that may be a file's, so its case counts. A header may leave the column out.
     OptionalDevice,
     Unused,
 }

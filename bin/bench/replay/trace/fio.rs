@@ -43,7 +43,7 @@ impl Parser for Fio {
                 request(file, action, offset, length)
             }
             _ => bail!(
-                "expected {}FILE ACTION OFFSET LENGTH, but found {}; mend the line, or start it with #",
+                "expected {}FILE ACTION OFFSET LENGTH, but found {}; mend the line, or check the format",
                 if timed { "TIME " } else { "" },
                 quote(line)
             ),

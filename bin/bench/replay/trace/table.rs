@@ -100,7 +100,7 @@ impl Table {
         let width = layout.columns.len();
         ensure!(
             fields.len() >= width && fields[width..].iter().all(|extra| extra.is_empty()),
-            "expected {width} fields (with {}), but found {} in {}; mend the line, or start it with #",
+            "expected {width} fields (with {}), but found {} in {}; mend the line, or check the format",
             self.column_names(),
             fields.len(),
             quote(line)
@@ -122,11 +122,13 @@ impl Table {
                 Meaning::Page => io.offset = number(names[0], field, PAGE_SIZE as u64)?,
                 Meaning::Device | Meaning::OptionalDevice => {
                     ensure!(!field.is_empty(), "{} is empty; fill it in", names[0]);
-                    io.device = match &*io.device {
-                        [] => Cow::Borrowed(field),
-                        // No field holds a line ending, so different parts give different names.
-                        start => Cow::Owned([start, b"\n", field].concat()),
-                    };
+                    let name = io.device.to_mut();
+                    name.extend_from_slice(field);
+                    // No field holds a line ending, so different parts give different names.
+                    name.push(b'\n');
+                    if *meaning == Meaning::Device {
+                        name.make_ascii_lowercase();
+                    }
                 }
                 Meaning::Unused => {}
             }

@@ -2,7 +2,7 @@
 
 use std::io::{self, Cursor, Read};
 
-use anyhow::{Context, bail};
+use anyhow::{Context, anyhow, bail};
 use flate2::read::MultiGzDecoder;
 use liblzma::read::XzDecoder;
 
@@ -31,7 +31,7 @@ pub fn read(
         if is_blank(text) {
             continue;
         }
-        if let Some(comment) = text.trim_ascii_start().strip_prefix(b"#") {
+        if let Some(comment) = comment(text) {
             parser.comment(comment).with_context(place)?;
             continue;
         }
@@ -49,11 +49,23 @@ pub fn read(
             Ok(_) | Err(_) => break,
         }
     }
-    title.into_iter().next().map_or(Ok(()), Err)
+    match title.first() {
+        Some(error) => Err(anyhow!("{error:#} (if it is a title, start it with #)")),
+        None => Ok(()),
+    }
 }
 
-/// A spreadsheet saves an empty row as its separators.
+/// What follows a `#`, unless that starts a spreadsheet's error in a row's first cell.
+fn comment(line: &[u8]) -> Option<&[u8]> {
+    const ERRORS: [&str; 6] = ["DIV/0!", "N/A", "NAME?", "NUM!", "REF!", "VALUE!"];
+    let text = line.trim_ascii_start().strip_prefix(b"#")?;
+    let is_cell = ERRORS.iter().any(|name| text.starts_with(name.as_bytes()));
+    (!is_cell).then_some(text)
+}
+
+/// A spreadsheet saves an empty row as its separators, and may announce them with `sep=`.
 fn is_blank(line: &[u8]) -> bool {
+    let line = line.strip_prefix(b"sep=").unwrap_or(line);
     line.iter().all(|byte| b" \t,;|\"\x0c\x1a".contains(byte))
 }
 
