@@ -225,6 +225,9 @@ fn size(relation: &RelationInfo) -> u64 {
     relation.pages.iter().sum::<u64>() * PAGE_SIZE as u64
 }
 
+/// A relation's id, and some of its extents.
+type Pages = (u64, Vec<Extent>);
+
 /// Cuts relations into tasks, leaving out their holes.
 struct Planner<'a> {
     snapshot: &'a Snapshot,
@@ -239,7 +242,7 @@ struct Remaining {
 }
 
 impl Planner<'_> {
-    fn next_task(&mut self) -> Result<Option<Task<(u64, Vec<Extent>)>>> {
+    fn next_task(&mut self) -> Result<Option<Task<Pages>>> {
         let mut remaining = match self.current.take() {
             Some(remaining) => remaining,
             None => match self.relations.next() {
