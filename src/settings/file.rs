@@ -7,7 +7,7 @@ use std::path::Path;
 
 use toml::de::{DeTable, DeValue};
 
-use super::{Overrides, bad_setting};
+use super::{Key, Overrides, bad_setting};
 use crate::{Error, Result};
 
 const NAME: &str = "millpond.toml";
@@ -84,21 +84,55 @@ fn parse(text: &str) -> std::result::Result<Overrides, Problem> {
             format!("{}; {advice}", error.message()),
         )
     })?;
+    let mut entries = Vec::new();
+    gather(table.get_ref(), "", &mut entries);
+    entries.sort_by_key(|entry| entry.place.start);
     let mut overrides = Overrides::default();
-    gather(table.get_ref(), "", &mut overrides)?;
+    for entry in entries {
+        entry
+            .add_to(&mut overrides)
+            .map_err(|error| (entry.place, error.to_string()))?;
+    }
     Ok(overrides)
 }
 
-fn gather(
-    table: &DeTable<'_>,
-    prefix: &str,
-    into: &mut Overrides,
-) -> std::result::Result<(), Problem> {
+/// One `key = value`, with the headings above it in its name.
+struct Entry {
+    place: Range<usize>,
+    name: String,
+    value: String,
+}
+
+impl Entry {
+    fn add_to(&self, overrides: &mut Overrides) -> Result<()> {
+        // A line added at the end of the file falls under its last heading.
+        if let Some((_, last)) = self.name.rsplit_once('.')
+            && let Ok(key) = Key::named(last)
+        {
+            return Err(bad_setting(format!(
+                "{} belongs under no heading; move it above the first one",
+                key.name()
+            )));
+        }
+        // TOML refuses a repeated key, but not one that differs in letter case.
+        let key = Key::named(self.name.trim())?;
+        if overrides.0.iter().any(|&(earlier, _)| earlier == key) {
+            return Err(bad_setting(format!(
+                "{} is set twice; remove one",
+                key.name()
+            )));
+        }
+        overrides.put(key, key.parse(&self.value)?);
+        Ok(())
+    }
+}
+
+fn gather(table: &DeTable<'_>, prefix: &str, into: &mut Vec<Entry>) {
     for (key, value) in table {
         let name = format!("{prefix}{}", key.get_ref());
-        let text = match value.get_ref() {
+        let value = match value.get_ref() {
             DeValue::Table(inner) => {
-                gather(inner, &format!("{name}."), into)?;
+                gather(inner, &format!("{name}."), into);
                 continue;
             }
             DeValue::String(text) => text.to_string(),
@@ -108,8 +142,10 @@ fn gather(
             DeValue::Boolean(switch) => switch.to_string(),
             other => format!("<{}>", other.type_str()),
         };
-        into.set(&name, &text)
-            .map_err(|error| (key.span(), error.to_string()))?;
+        into.push(Entry {
+            place: key.span(),
+            name,
+            value,
+        });
     }
-    Ok(())
 }

@@ -180,13 +180,15 @@ impl Key {
     }
 
     pub(super) fn named(name: &str) -> Result<Key> {
-        Key::all().find(|key| key.name() == name).ok_or_else(|| {
-            let nearest = super::kind::nearest(name, Key::all().map(Key::name));
-            bad_setting(format!(
-                "there is no setting {}; the nearest is {nearest}",
-                quoted(name)
-            ))
-        })
+        Key::all()
+            .find(|key| key.name().eq_ignore_ascii_case(name))
+            .ok_or_else(|| {
+                let nearest = super::kind::nearest(name, Key::all().map(Key::name));
+                bad_setting(format!(
+                    "there is no setting {}; the nearest is {nearest}",
+                    quoted(name)
+                ))
+            })
     }
 
     pub(super) fn name(self) -> String {
@@ -204,9 +206,10 @@ impl Key {
     }
 
     pub(super) fn parse(self, text: &str) -> Result<u64> {
-        // What `show` gives for a setting that is left to be worked out.
-        if text == "auto" && self.row().default < self.row().kind.range().0 {
-            return Ok(self.row().default);
+        // What `show` gives for a default that is fitted to the machine.
+        let default = self.row().default;
+        if text.trim().eq_ignore_ascii_case(&self.show(default)) {
+            return Ok(default);
         }
         let value = self.row().kind.parse(text);
         self.check(value.map_err(|error| bad_setting(format!("{}: {error}", self.name())))?)

@@ -87,9 +87,7 @@ fn every_key_has_its_own_place_and_reads_back_what_it_shows() {
         assert_eq!(key.index(), index);
         assert_eq!(Key::named(&key.name()).unwrap(), key);
         let default = key.row().default;
-        if !matches!(key, Key::PoolSize | Key::MaxOpenFiles) {
-            assert_eq!(key.parse(&key.show(default)).unwrap(), default, "{key:?}");
-        }
+        assert_eq!(key.parse(&key.show(default)).unwrap(), default, "{key:?}");
     }
 }
 
