@@ -63,10 +63,13 @@ pub(super) fn look(door: &Door, hold: Hold) -> Result<Found> {
     })
 }
 
+fn is_in_use(door: &Door, run: &Run) -> Result<bool> {
+    Ok(run.head().run.served.load(SeqCst) != 0 || door.is_held(door.current()?.bytes.users())?)
+}
+
 /// Asks a group that only lingers to stop now, and says whether it was one.
 pub(super) fn dismiss_if_unused(door: &Door, run: &Run) -> Result<bool> {
-    let is_unused =
-        run.head().run.served.load(SeqCst) == 0 && !door.is_held(door.current()?.bytes.users())?;
+    let is_unused = !is_in_use(door, run)?;
     if is_unused {
         run.tell(Role::Supervisor, Message::MakeWay);
     }
@@ -75,7 +78,11 @@ pub(super) fn dismiss_if_unused(door: &Door, run: &Run) -> Result<bool> {
 
 /// Becomes a user of the store's group.
 pub(crate) fn open(path: &Path, opening: &Opening) -> Result<Arc<Run>> {
-    let settings = check_settings(path, opening)?;
+    let settings = match check_settings(path, opening) {
+        Ok(settings) => settings,
+        // A slip made in editing the file must not lock clients out of a group that needs no file.
+        Err(mistake) => return join_if_in_use(path, opening).ok().flatten().ok_or(mistake),
+    };
     let door = Door::open(path, settings.access(), opening.create && opening.start)?;
     loop {
         for hold in [Hold::Shared, Hold::Exclusive] {
@@ -88,6 +95,19 @@ pub(crate) fn open(path: &Path, opening: &Opening) -> Result<Arc<Run>> {
             }
         }
         std::thread::sleep(POLL);
+    }
+}
+
+fn join_if_in_use(path: &Path, opening: &Opening) -> Result<Option<Arc<Run>>> {
+    Settings::resolve(None, &opening.overrides)?;
+    let Some(door) = Door::peek(path)? else {
+        return Ok(None);
+    };
+    // Dropping the door lets go of the gate.
+    door.lock(LockBytes::GATE, Hold::Shared)?;
+    match look(&door, Hold::Shared)? {
+        Found::Running(run) if is_in_use(&door, &run)? => count_as_user(&run).map(|()| Some(run)),
+        _ => Ok(None),
     }
 }
 
