@@ -123,6 +123,7 @@ pub fn human_time(time: Duration) -> String {
     let (whole, seconds) = (time.as_secs(), time.as_secs_f64());
     match whole {
         _ if time.is_zero() => "0".to_owned(),
+        0 if seconds < 1e-6 => "<1us".to_owned(),
         0 if seconds < 0.9995e-3 => format!("{}us", three_digits(seconds * 1e6)),
         0 if seconds < 0.9995 => format!("{}ms", three_digits(seconds * 1e3)),
         0..60 => format!("{}s", three_digits(seconds)),

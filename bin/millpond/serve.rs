@@ -46,8 +46,9 @@ impl Serve {
     }
 }
 
-/// Tells systemd, or whichever manager set `NOTIFY_SOCKET`, that clients can join.
+/// Tells the log, and systemd or whichever manager set `NOTIFY_SOCKET`, that clients can join.
 fn announce_readiness() {
+    tracing::info!("ready for clients");
     if let Some(socket) = std::env::var_os("NOTIFY_SOCKET")
         && let Err(error) = notify(&socket, "READY=1\n")
     {

@@ -4,11 +4,13 @@ mod monitor;
 mod view;
 
 use std::io::{self, IsTerminal};
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
+use crossbeam_channel::Receiver;
 use ratatui::DefaultTerminal;
 use ratatui::buffer::Buffer;
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyModifiers};
@@ -66,7 +68,13 @@ impl Top {
         }
         let watched = ratatui::try_init()
             .context("cannot take over the terminal; try --once")
-            .and_then(|mut terminal| self.watch(&mut terminal, &mut monitor, &ended));
+            .and_then(|terminal| {
+                // Its `Drop` panics if the terminal has gone.
+                let mut terminal = ManuallyDrop::new(terminal);
+                let watched = self.watch(&mut terminal, &mut monitor, &ended);
+                let _ = terminal.show_cursor();
+                watched
+            });
         let restored = ratatui::try_restore();
         watched.and(restored.context("cannot restore the terminal; run `reset`"))
     }
@@ -77,6 +85,7 @@ impl Top {
         monitor: &mut Monitor,
         ended: &AtomicBool,
     ) -> anyhow::Result<()> {
+        let events = events_in_background();
         let mut paused = false;
         let mut due = Instant::now() + self.interval.min(MOMENT);
         while !ended.load(Ordering::Relaxed) {
@@ -87,9 +96,7 @@ impl Top {
                 }
             }
             terminal.draw(|frame| frame.render_widget(Screen { monitor, paused }, frame.area()))?;
-            if event::poll(due.saturating_duration_since(Instant::now()).min(MOMENT))?
-                && let Event::Key(key) = event::read()?
-            {
+            if let Ok(Event::Key(key)) = events.recv_deadline(due.min(Instant::now() + MOMENT)) {
                 match key.code {
                     KeyCode::Char('q' | 'Q') | KeyCode::Esc => break,
                     KeyCode::Char('c') if key.modifiers.contains(KeyModifiers::CONTROL) => break,
@@ -100,6 +107,21 @@ impl Top {
         }
         Ok(())
     }
+}
+
+/// On a thread of their own, because `event::read` never returns once the terminal has hung up.
+fn events_in_background() -> Receiver<Event> {
+    let (sender, receiver) = crossbeam_channel::bounded(0);
+    std::thread::spawn(move || {
+        loop {
+            match event::read() {
+                Ok(event) => drop(sender.send(event)),
+                // Keeps the channel open, so that waiting on it still takes time.
+                Err(_) => std::thread::sleep(MOMENT),
+            }
+        }
+    });
+    receiver
 }
 
 fn as_text(monitor: &Monitor) -> String {

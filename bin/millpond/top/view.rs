@@ -1,5 +1,7 @@
 //! Draws one screen. Everything fits in 80 by 24; more room adds columns, rows and history.
 
+use std::cmp::Reverse;
+
 use millpond::{Context, Histogram, PAGE_SIZE, Role, State};
 use ratatui::buffer::Buffer;
 use ratatui::layout::Constraint::{Fill, Length};
@@ -16,8 +18,8 @@ use crate::stats::{SIZE_CLASSES, actor, by_size_class, wal_since_checkpoint};
 
 const ACTOR_WIDTH: u16 = 20;
 const FIGURE_WIDTH: u16 = 9;
-/// A title, and a bar for each class.
-const SIZES_HEIGHT: u16 = SIZE_CLASSES.len() as u16 + 1;
+/// The title and gauges, the headings of the roles, the write sizes, and one line of waits.
+const FIXED_HEIGHT: u16 = 6 + 2 + (1 + SIZE_CLASSES.len() as u16) + 2;
 
 pub struct Screen<'a> {
     pub monitor: &'a Monitor<'a>,
@@ -27,10 +29,15 @@ pub struct Screen<'a> {
 impl Widget for Screen<'_> {
     fn render(self, area: Rect, buffer: &mut Buffer) {
         let monitor = self.monitor;
-        let actors: Vec<_> = monitor.activities().filter(is_shown).collect();
+        let room = area.height.saturating_sub(FIXED_HEIGHT);
+        let actors = busiest_actors(monitor, room.max(3).into());
         let actors_height = actors.len() as u16 + 2;
-        let spare = area.height.saturating_sub(6 + actors_height + SIZES_HEIGHT);
-        let history_height = if spare >= 8 { (spare / 2).min(10) } else { 0 };
+        let spare = room.saturating_sub(actors.len() as u16);
+        let history_height = if spare >= 5 {
+            (spare * 2 / 3).clamp(5, 12)
+        } else {
+            0
+        };
         let [title, gauges, roles, history, bottom] = Layout::vertical([
             Length(1),
             Length(5),
@@ -162,6 +169,15 @@ fn gauge_lines(monitor: &Monitor, width: u16) -> Vec<Line<'static>> {
         gauge("Checkpoint", progress, Color::Blue, checkpoint),
         Line::from(vec![format!("{:<11}", "Commits").bold(), commits.into()]),
     ]
+}
+
+/// At most `limit` rows, in an order that does not depend on the load.
+fn busiest_actors<'a>(monitor: &'a Monitor, limit: usize) -> Vec<Activity<'a>> {
+    let mut actors: Vec<_> = monitor.activities().filter(is_shown).collect();
+    actors.sort_by_key(|it| Reverse(it.count(|io| io.reads + io.writes)));
+    actors.truncate(limit);
+    actors.sort_by_key(|it| actor(it.now));
+    actors
 }
 
 /// The three writers always have a row, and others once they have done something in this run, so
