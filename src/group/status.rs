@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use shmem_layout::{Segment, SlotId, Tenancy, Waiting};
 
 use super::door::Door;
+use super::open::roles_are_up;
 use crate::run::{LockBytes, holders, role_of, slot_of};
 use crate::{Progress, Result, Role};
 
@@ -15,7 +16,7 @@ use crate::{Progress, Result, Role};
 pub enum State {
     /// It can be joined.
     Running,
-    /// It is starting, and opening the store waits for that.
+    /// It is starting: replaying the WAL, which opening the store waits for, or launching its roles.
     Recovering,
     /// No process is using the store.
     Stopped,
@@ -149,7 +150,7 @@ pub fn status(dir: impl AsRef<Path>) -> Result<Status> {
         }
     }
     Ok(Status {
-        state: if head.run.ready.load(SeqCst) == 0 {
+        state: if is_starting(segment) {
             State::Recovering
         } else {
             State::Running
@@ -165,6 +166,14 @@ pub fn status(dir: impl AsRef<Path>) -> Result<Status> {
         blocker: find_blocker(segment),
         ..status
     })
+}
+
+/// Until its roles have all come up once, so that a running group's first listing is complete.
+fn is_starting(segment: &Segment) -> bool {
+    let head = segment.head();
+    // In this order: a dead role is counted before its slot is vacated.
+    let awaits_roles = !roles_are_up(segment) && head.counters.reaped.get() == 0;
+    head.run.ready.load(SeqCst) == 0 || (awaits_roles && !head.run.has_ended())
 }
 
 fn describe(waiting: Waiting) -> &'static str {
