@@ -98,7 +98,7 @@ fn panel(title: impl Into<String>) -> Block<'static> {
     Block::new()
         .borders(Borders::TOP)
         .border_style(Color::DarkGray)
-        .title(format!("{} ", title.into()).bold())
+        .title(format!("{} ", title.into()).fg(Color::Reset).bold())
 }
 
 /// `width` cells, of which `part` of `whole` are filled.
