@@ -30,6 +30,10 @@ pub enum Command {
     Restore(Restore),
     /// Look inside an archive
     #[command(subcommand)]
+    #[command(after_help = "\
+Examples:
+  millpond archive list monday.dump
+  millpond archive check monday.dump")]
     Archive(Inspect),
 }
 

@@ -1,8 +1,8 @@
 //! `millpond`: runs a store's process group, looks inside it, and moves data in and out.
 
+mod backup;
 #[path = "../common/mod.rs"]
 mod common;
-mod backup;
 mod format;
 mod group;
 mod kv;
