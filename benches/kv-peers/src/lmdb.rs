@@ -5,13 +5,13 @@ use std::path::Path;
 
 use anyhow::Result;
 use heed::types::Bytes;
-use heed::{Database, Env, EnvFlags, EnvOpenOptions, PutFlags};
+use heed::{CommitOrAbort, Database, Env, EnvFlags, EnvOpenOptions, PutFlags};
 
 use crate::engine::{Connection, Key, Setup, Value, allocated_bytes, consume};
 
 pub struct Lmdb {
     env: Env,
-    table: Database<Bytes, Bytes>,
+    table: Database<'static, Bytes, Bytes>,
 }
 
 impl Lmdb {
@@ -28,9 +28,12 @@ impl Lmdb {
                 .flags(flags)
                 .open(dir)
         }?;
-        let mut transaction = env.write_txn()?;
-        let table = env.create_database(&mut transaction, None)?;
-        transaction.commit()?;
+        let table = env
+            .create_databases_and_commit(env.write_txn()?, |opener, transaction| {
+                let table = opener.create_database::<Bytes, Bytes>(transaction, None);
+                table.map(CommitOrAbort::<_, ()>::Commit)
+            })?
+            .unwrap_commit();
         Ok(Lmdb { env, table })
     }
 }
