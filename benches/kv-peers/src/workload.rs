@@ -170,18 +170,16 @@ impl Workload {
         } else {
             1
         };
-        let mut entries = 0;
-        loop {
-            let done = (0..stride)
-                .map(|_| driver.perform(self.operation))
-                .sum::<Result<u64>>()?;
-            match Instant::now() {
-                now if now > end => break,
-                now if now > start => entries += done,
-                _ => {}
-            }
+        let (mut entries, mut now) = (0.0, Instant::now());
+        while now < end {
+            let done = (0..stride).map(|_| driver.perform(self.operation));
+            let done = done.sum::<Result<u64>>()?;
+            // A long operation counts for the part of it that was timed.
+            let began = std::mem::replace(&mut now, Instant::now());
+            let timed = now.min(end).saturating_duration_since(began.max(start));
+            entries += done as f64 * timed.div_duration_f64(now - began);
         }
-        println!("{entries}");
+        println!("{entries:.0}");
         // Closing may write, so it waits until every process has finished.
         input.next();
         Ok(())
