@@ -163,6 +163,23 @@ fn load_names_the_line_that_it_cannot_read_and_changes_nothing() {
 }
 
 #[test]
+fn loads_that_race_to_make_one_map_all_arrive() {
+    let pond = Pond::new();
+    let start = |part: usize| {
+        let file = pond.scratch.path().join(part.to_string());
+        let lines: String = (0..2000).map(|n| format!("{n}.{part}\tvalue\n")).collect();
+        fs::write(&file, lines).unwrap();
+        let mut load = Command::new(env!("CARGO_BIN_EXE_millpond"));
+        load.args(["kv", "load"]).arg(pond.scratch.store());
+        load.arg("map").arg(file).spawn().unwrap()
+    };
+    for mut load in [0, 1, 2, 3].map(start) {
+        assert!(load.wait().unwrap().success());
+    }
+    assert_eq!(pond.check(&pond.map("map")).keys, 8000);
+}
+
+#[test]
 fn any_bytes_survive_scan_and_load_and_none_reaches_the_terminal() {
     let pond = Pond::new();
     for first in ["", " ", "\u{feff}"] {

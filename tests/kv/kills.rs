@@ -32,7 +32,11 @@ fn a_value_cut_short_by_a_kill_never_shows_and_its_pages_are_used_again() {
         wait_until("a value is under way", || {
             pond.check(&map).pending_pages > 0
         });
+        let reaped = pond.store.stats().reaped;
         client.kill();
+        wait_until("its lease is released", || {
+            pond.store.stats().reaped > reaped
+        });
         abandoned += u32::from(pond.check(&map).pending_pages > 0);
         assert!(map.get(&pond.backend, "large").unwrap() == Some(noise(1, LARGE)));
     }

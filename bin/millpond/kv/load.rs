@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::Context;
 use millpond::kv::{Durability, Loader, MAX_KEY_BYTES, MAX_VALUE_BYTES, Map};
-use millpond::{Backend, ErrorKind};
+use millpond::{Backend, Error, ErrorKind};
 
 use super::sort::Sorter;
 use super::{check_sizes, text};
@@ -17,21 +17,41 @@ const LINE_BYTES_MAX: usize = 4 * (MAX_KEY_BYTES + MAX_VALUE_BYTES) + 1;
 
 /// Returns the number of distinct keys.
 pub fn run(target: &Target, name: &str, file: &Path) -> anyhow::Result<u64> {
-    let entries = read(file)?;
+    let mut entries = read(file)?;
     let backend = target.create_for(name)?.backend()?;
-    let mut sink = match Map::open_existing(&backend, name) {
-        Ok(map) => Sink::Existing(map.with_durability(Durability::Deferred)),
-        Err(error) if error.kind() == ErrorKind::NotFound => {
-            Sink::New(Box::new(Loader::new(backend.store(), name)?))
+    let kind = |error: &anyhow::Error| error.downcast_ref().map(Error::kind);
+    match put_all(&backend, name, &mut entries) {
+        Err(error) if kind(&error) == Some(ErrorKind::NotFound) => {}
+        outcome => return outcome,
+    }
+    match build(&backend, name, &mut entries) {
+        // Somebody else made the map meanwhile.
+        Err(error) if kind(&error) == Some(ErrorKind::AlreadyExists) => {
+            put_all(&backend, name, &mut entries)
         }
-        Err(error) => return Err(error.into()),
-    };
+        outcome => outcome,
+    }
+}
+
+fn build(backend: &Backend, name: &str, entries: &mut Sorter) -> anyhow::Result<u64> {
+    let mut loader = Loader::new(backend.store(), name)?;
     let mut keys = 0;
-    entries.drain(|key, value| {
+    entries.for_each(|key, value| {
         keys += 1;
-        Ok(sink.put(&backend, key, value)?)
+        Ok(loader.push(key, value)?)
     })?;
-    sink.finish(&backend)?;
+    loader.finish()?;
+    Ok(keys)
+}
+
+fn put_all(backend: &Backend, name: &str, entries: &mut Sorter) -> anyhow::Result<u64> {
+    let map = Map::open_existing(backend, name)?.with_durability(Durability::Deferred);
+    let mut keys = 0;
+    entries.for_each(|key, value| {
+        keys += 1;
+        Ok(retry(|| map.put(backend, key, value))?)
+    })?;
+    backend.store().flush()?;
     Ok(keys)
 }
 
@@ -49,25 +69,4 @@ fn read(file: &Path) -> anyhow::Result<Sorter> {
         entries.push(&key, &value)?;
     }
     Ok(entries)
-}
-
-enum Sink {
-    New(Box<Loader>),
-    Existing(Map),
-}
-
-impl Sink {
-    fn put(&mut self, backend: &Backend, key: &[u8], value: &[u8]) -> millpond::Result<()> {
-        match self {
-            Sink::New(loader) => loader.push(key, value),
-            Sink::Existing(map) => retry(|| map.put(backend, key, value)),
-        }
-    }
-
-    fn finish(self, backend: &Backend) -> millpond::Result<()> {
-        match self {
-            Sink::New(loader) => loader.finish().map(drop),
-            Sink::Existing(_) => backend.store().flush(),
-        }
-    }
 }

@@ -41,8 +41,8 @@ impl Sorter {
     }
 
     /// Gives `take` each key in ascending order, with the last value that was pushed for it.
-    pub fn drain(
-        mut self,
+    pub fn for_each(
+        &mut self,
         mut take: impl FnMut(&[u8], &[u8]) -> anyhow::Result<()>,
     ) -> anyhow::Result<()> {
         if self.runs.is_empty() {
@@ -51,10 +51,11 @@ impl Sorter {
                 .try_for_each(|(key, value)| take(key, value));
         }
         self.spill().with_context(scratch_failed)?;
-        let mut runs: Vec<_> = self.runs.into_iter().map(BufReader::new).collect();
+        let mut runs: Vec<_> = self.runs.iter().map(BufReader::new).collect();
         // The next key of each run. Among equals, the newest run's comes first.
         let mut heads = BinaryHeap::new();
         for (index, run) in runs.iter_mut().enumerate() {
+            run.rewind().with_context(scratch_failed)?;
             let mut key = Vec::new();
             if read_field(run, &mut key).with_context(scratch_failed)? {
                 heads.push((Reverse(key), index));
@@ -92,9 +93,7 @@ impl Sorter {
             run.write_all(&(field.len() as u32).to_le_bytes())?;
             run.write_all(field)?;
         }
-        let mut file = run.into_inner()?;
-        file.rewind()?;
-        self.runs.push(file);
+        self.runs.push(run.into_inner()?);
         self.bytes.clear();
         self.entries.clear();
         Ok(())
@@ -102,7 +101,7 @@ impl Sorter {
 }
 
 /// False at the end of the run.
-fn read_field(run: &mut BufReader<File>, field: &mut Vec<u8>) -> io::Result<bool> {
+fn read_field(run: &mut BufReader<&File>, field: &mut Vec<u8>) -> io::Result<bool> {
     if run.fill_buf()?.is_empty() {
         return Ok(false);
     }
@@ -143,7 +142,7 @@ mod tests {
                 sorted.push((key.to_vec(), value.to_vec()));
                 Ok(())
             };
-            sorter.drain(collect).unwrap();
+            sorter.for_each(collect).unwrap();
             assert_eq!(sorted, Vec::from_iter(model));
         }
     }
