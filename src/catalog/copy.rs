@@ -17,15 +17,21 @@ use crate::{Context, Error, ErrorKind, PAGE_SIZE, Result, wal};
 
 const READ_PAGES: u64 = 256;
 
-/// Copies each source under its new name, all as of one moment, and returns the copies.
-pub(crate) fn copy(run: &Arc<Run>, pairs: &[(RelationKey, &str)]) -> Result<Vec<RelationKey>> {
+/// Copies each source under its new name, all as of one moment, and calls `open` on each copy
+/// before anyone can drop it.
+pub(crate) fn copy<T>(
+    run: &Arc<Run>,
+    pairs: &[(RelationKey, &str)],
+    open: impl Fn(RelationKey) -> Result<T>,
+) -> Result<Vec<T>> {
     let mut names = BTreeSet::new();
     if let Some((_, name)) = pairs.iter().find(|(_, name)| !names.insert(name)) {
         let message = format!("two copies are to be called {name:?}; choose another name for one");
         return Err(Error::new(ErrorKind::AlreadyExists, message).with_relation(name));
     }
     let mut operation = Operation::begin(Member::utility(run)?, Intent::Publish);
-    let outcome = copy_in(&mut operation, pairs);
+    let outcome =
+        copy_in(&mut operation, pairs).and_then(|copies| copies.into_iter().map(open).collect());
     operation.end(outcome)
 }
 

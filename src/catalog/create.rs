@@ -95,10 +95,15 @@ pub(crate) fn publish(operation: &Operation) -> Result<u64> {
     logged
 }
 
-/// Creates an empty relation.
-pub(crate) fn create(run: &Arc<Run>, name: &str) -> Result<RelationKey> {
+/// Creates an empty relation, and calls `open` on it before anyone can drop it.
+pub(crate) fn create<T>(
+    run: &Arc<Run>,
+    name: &str,
+    open: impl Fn(RelationKey) -> Result<T>,
+) -> Result<T> {
     let mut operation = Operation::begin(Member::utility(run)?, Intent::Publish);
-    let created = reserve(&mut operation, name).and_then(|key| publish(&operation).map(|_| key));
+    let created =
+        reserve(&mut operation, name).and_then(|key| publish(&operation).and_then(|_| open(key)));
     operation.end(created)
 }
 

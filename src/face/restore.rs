@@ -13,9 +13,9 @@ use crate::files::{DATA_DIR, ForkId, SEGMENT_PAGES, failed, offset_of, page, pie
 use crate::group::directory::{IGNORED_NAMES, RESTORING_NAME, lay_out, make_durably};
 use crate::group::solo::SoloRun;
 use crate::io::{Disk, File, Open, RealDisk, read_all, write_all};
-use crate::recovery::Terms;
+use crate::recovery::{Restored, Terms};
 use crate::settings::{Key, Overrides, Settings, Values};
-use crate::sys::Directory;
+use crate::sys::{Birth, Directory};
 use crate::{Error, ErrorKind, Fork, Options, PAGE_SIZE, Result};
 
 const POOL_BYTES: u64 = 16 << 20;
@@ -43,11 +43,14 @@ pub struct Restore {
 struct Litter {
     dir: Option<PathBuf>,
     made_dir: bool,
+    birth: Birth,
 }
 
 impl Drop for Litter {
     fn drop(&mut self) {
-        let Some(dir) = &self.dir else { return };
+        let Some(dir) = self.dir.as_ref().filter(|_| !self.birth.is_forked()) else {
+            return;
+        };
         // The marker goes last. If anything stays, so does the refusal to open it.
         let gone = |removed: std::io::Result<()>| crate::files::if_present(removed).is_ok();
         let _ = [DATA_DIR, wal::DIR]
@@ -101,6 +104,7 @@ impl Restore {
         let litter = Litter {
             dir: Some(directory.path().to_owned()),
             made_dir,
+            birth: Birth::now(),
         };
         disk.sync_dir(".")
             .and_then(|()| disk.create_dir(DATA_DIR))
@@ -121,6 +125,15 @@ impl Restore {
             lsn_max: AtomicU64::new(0),
             litter,
         })
+    }
+
+    fn check_not_forked(&self) -> Result<()> {
+        if self.litter.birth.is_forked() {
+            let message =
+                "this restore was inherited through fork; use it in the process that began it";
+            return Err(Error::new(ErrorKind::Forked, message));
+        }
+        Ok(())
     }
 
     fn on_file<T>(
@@ -146,6 +159,7 @@ impl Restore {
     /// [`Damaged`](ErrorKind::Damaged) if one fails its checksum,
     /// [`InvalidInput`](ErrorKind::InvalidInput), [`DiskFull`](ErrorKind::DiskFull).
     pub fn write_pages(&self, id: u64, fork: Fork, first: u64, pages: &[u8]) -> Result<()> {
+        self.check_not_forked()?;
         let (count, fork) = (
             whole_pages(first, pages)?,
             ForkId::new(id % NUMBER_MAX, fork.index()),
@@ -178,6 +192,7 @@ impl Restore {
     /// # Errors
     /// [`DiskFull`](ErrorKind::DiskFull).
     pub fn write_log(&self, offset: u64, bytes: &[u8]) -> Result<()> {
+        self.check_not_forked()?;
         let written = write_all(&*self.log, &[bytes], offset.min(NUMBER_MAX)).into_result();
         written
             .map(drop)
@@ -191,16 +206,22 @@ impl Restore {
     ///
     /// # Errors
     /// [`Damaged`](ErrorKind::Damaged) or [`Incompatible`](ErrorKind::Incompatible) for a bad
-    /// manifest, [`DiskFull`](ErrorKind::DiskFull).
+    /// manifest or log, [`DiskFull`](ErrorKind::DiskFull).
     pub fn finish(mut self, manifest: &[u8], log_len: u64, only: Option<&[u64]>) -> Result<()> {
+        self.check_not_forked()?;
         let mut control = Control::decode(manifest, Path::new("the snapshot's manifest"))?;
         (control.clean, control.wal_end) = (false, control.redo);
         control.synced.clear();
-        let log_len = log_len.min(
-            self.log
-                .len()
-                .map_err(|cause| failed(&*self.disk, "examine", RESTORING_NAME, cause))?,
-        );
+        let written = self
+            .log
+            .len()
+            .map_err(|cause| failed(&*self.disk, "examine", RESTORING_NAME, cause))?;
+        if written < log_len {
+            let message = format!(
+                "only {written} bytes of a log of {log_len} have been written; write all of it first"
+            );
+            return Err(Error::new(ErrorKind::InvalidInput, message));
+        }
         self.place_log(&control, log_len)?;
         // The closing checkpoint syncs every file, as it has seen none of them before.
         lay_out(&*self.disk, &control)?;
@@ -216,7 +237,10 @@ impl Restore {
             .put(Key::MaxWalSize, 2 * control.wal_file_bytes.max(1 << 20));
         opening.terms = Terms {
             discard_damaged_wal: false,
-            restored_up_to: Some(self.lsn_max.load(Relaxed)),
+            restored: Some(Restored {
+                lsn_max: self.lsn_max.load(Relaxed),
+                log_end: control.redo + log_len,
+            }),
             only: only.map(<[u64]>::to_vec),
         };
         SoloRun::open_on(Arc::clone(&self.disk) as Arc<dyn Disk>, &opening)?.close()?;

@@ -195,14 +195,13 @@ impl Snapshot {
         for &file in self.files.range(fork.file_of(0)..=fork.file_of(MAX_PAGES)) {
             extents.extend(files.extents_in(file, pages)?);
             let present = files.pages_in(file)?;
-            if self
+            let synced = self
                 .control
                 .synced
                 .get(&file)
-                .is_some_and(|&synced| present < synced.into())
-            {
-                lock(&self.suspects).insert((fork, file.first_block() + present));
-            }
+                .map_or(0, |&pages| pages.into());
+            lock(&self.suspects)
+                .extend((present..synced).map(|page| (fork, file.first_block() + page)));
         }
         Ok(extents)
     }

@@ -95,11 +95,7 @@ impl Store {
                 opened => return opened,
             }
             match self.create_relation(name) {
-                Err(error)
-                    if matches!(
-                        error.kind(),
-                        ErrorKind::AlreadyExists | ErrorKind::StaleHandle
-                    ) => {}
+                Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
                 created => return created,
             }
         }
@@ -129,7 +125,7 @@ impl Store {
     /// [`AlreadyExists`](ErrorKind::AlreadyExists), [`BadName`](ErrorKind::BadName),
     /// [`TooManyRelations`](ErrorKind::TooManyRelations).
     pub fn create_relation(&self, name: &str) -> Result<Relation> {
-        self.handle(catalog::create(&self.run, name)?)
+        catalog::create(&self.run, name, |key| self.handle(key))
     }
 
     /// Every relation, by name.
@@ -197,10 +193,7 @@ impl Store {
             .iter()
             .map(|&(from, to)| Ok((self.tag_of(from)?.key(), to)))
             .collect::<Result<Vec<_>>>()?;
-        catalog::copy(&self.run, &pairs)?
-            .into_iter()
-            .map(|key| self.handle(key))
-            .collect()
+        catalog::copy(&self.run, &pairs, |key| self.handle(key))
     }
 
     /// Starts building a relation directly on disk.
@@ -216,7 +209,9 @@ impl Store {
     /// # Errors
     /// Those of [`Backend::flush`].
     pub fn flush(&self) -> Result<()> {
-        wal::flush(&Member::utility(&self.run)?, self.run.head().wal.tail()).map_err(Error::unknown)
+        Member::utility(&self.run)
+            .and_then(|member| wal::flush(&member, member.head().wal.tail()))
+            .map_err(Error::unknown)
     }
 
     /// Takes a checkpoint at full speed, and returns when it is done. It waits for changes that

@@ -80,7 +80,7 @@ pub(super) fn load_control(
     settings: &Settings,
     opening: &Opening,
 ) -> Result<Control> {
-    let is_restoring = opening.terms.restored_up_to.is_some();
+    let is_restoring = opening.terms.restored.is_some();
     match if is_restoring {
         Contents::Store
     } else {

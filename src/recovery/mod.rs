@@ -33,10 +33,18 @@ const LEAP_PAST_DISCARDED: u64 = 1 << 38;
 pub(crate) struct Terms {
     /// End the log where it is damaged, instead of refusing it.
     pub discard_damaged_wal: bool,
-    /// The files are a snapshot's, and hold pages with LSNs up to this.
-    pub restored_up_to: Option<u64>,
+    pub restored: Option<Restored>,
     /// The ids of the relations to keep, if not all.
     pub only: Option<Vec<u64>>,
+}
+
+/// What is known of files that are a snapshot's.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Restored {
+    /// No page has a later LSN.
+    pub lsn_max: u64,
+    /// The log is intact up to here, which may be inside a record.
+    pub log_end: u64,
 }
 
 /// Brings a fresh segment up to date with the files. Nobody else is running.
@@ -120,6 +128,9 @@ fn survey(member: &Member, control: &Control, terms: &Terms) -> Result<Survey> {
             );
         }
         reader.check_end()?;
+        if let Some(restored) = terms.restored {
+            reader.check_cut_at(restored.log_end)?;
+        }
         match reader.position < control.wal_end {
             true => Err(wal::damage(
                 files,
@@ -145,9 +156,9 @@ fn survey(member: &Member, control: &Control, terms: &Terms) -> Result<Survey> {
     let resume_at = if discarded {
         wal_end.max(end) + LEAP_PAST_DISCARDED
     } else {
-        end.max(terms.restored_up_to.unwrap_or(0))
+        end.max(terms.restored.map_or(0, |restored| restored.lsn_max))
     };
-    let files_run_ahead = discarded || terms.restored_up_to.is_some();
+    let files_run_ahead = discarded || terms.restored.is_some();
     Ok(Survey {
         outline,
         end,

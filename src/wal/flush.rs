@@ -86,14 +86,17 @@ fn lead(member: &Member) -> Result<()> {
         .arrivals_served
         .swap(wal.arrivals.load(Relaxed), Relaxed);
     let (started, tail, size) = (member.now_ns(), wal.tail(), member.files().wal_file_bytes());
-    while wal.flushed() < tail {
-        let end = tail.min((wal.flushed() + 1).next_multiple_of(size));
-        write_and_sync(member, &mut output, wal.flushed()..end)?;
-        // Another's sync may have failed meanwhile, and then nothing more is acknowledged.
-        member.run.check()?;
-        wal.set_flushed(end);
-        crash_point!("wal.flush.published");
+    let mut start = wal.flushed();
+    while start < tail {
+        let end = tail.min((start + 1).next_multiple_of(size));
+        write_and_sync(member, &mut output, start..end)?;
+        start = end;
     }
+    // Another's sync may have failed meanwhile, and then nothing more is acknowledged.
+    member.run.check()?;
+    // Not file by file: records cite this point, so it must never lie inside one.
+    wal.set_flushed(tail);
+    crash_point!("wal.flush.published");
     wal.group_expected
         .store(wal.arrivals.load(Relaxed) - served_before, Relaxed);
     wal.flush_ns.store(

@@ -198,6 +198,18 @@ impl<'f> Reader<'f> {
         Ok(())
     }
 
+    /// Where the intact records end, checks that no whole record lies between there and `cut`.
+    pub fn check_cut_at(&self, cut: u64) -> Result<()> {
+        let left = cut.saturating_sub(self.position);
+        let mut head = [0; HEAD_BYTES];
+        read_bytes(self.files, self.position, &mut head)?;
+        let head = RecordHead::parse(&head, self.position, self.salt);
+        if left < HEAD_BYTES as u64 || head.is_some_and(|head| left < head.padded_len() as u64) {
+            return Ok(());
+        }
+        Err(damage(self.files, self.position, "is damaged"))
+    }
+
     fn finds_witness(&mut self, lsns: Range<u64>, end: u64) -> Result<bool> {
         const STEP: u64 = 1 << 20;
         for start in (lsns.start / BLOCK * BLOCK..lsns.end).step_by(STEP as usize) {

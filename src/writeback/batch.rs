@@ -86,7 +86,10 @@ impl Batch {
                 lsn_max,
                 copy,
             )?;
-            page::seal(copy, fork.id, block.into(), lsn);
+            // A page that only a failed commit has dirtied stays one that was never written.
+            if lsn != 0 || page::was_written(copy) {
+                page::seal(copy, fork.id, block.into(), lsn);
+            }
             newest = newest.max(lsn);
             Some(())
         };
