@@ -19,7 +19,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use crossbeam_channel::{Receiver, RecvTimeoutError};
 use indicatif::ProgressBar;
 use millpond::{Backend, ErrorKind, Fork, PAYLOAD_SIZE, Relation, Ring, RingKind};
@@ -64,9 +64,13 @@ impl Import {
         let relation = self.create_relation(&backend)?;
         let length = self
             .fill(&backend, &relation, input, &interrupted)
-            .inspect_err(|_| {
-                // If this fails too, the label still says that the import is unfinished.
-                let _ = store.drop_relation(&relation);
+            .map_err(|error| match store.drop_relation(&relation) {
+                Ok(()) => error,
+                // A drop must be logged, which a disk too full for the WAL does not allow.
+                Err(_) => anyhow!(
+                    "{error:#}; if the unfinished {:?} is still listed, `millpond drop` it first",
+                    self.name
+                ),
             })?;
         let pages = pages_for(length);
         self.format

@@ -173,12 +173,17 @@ fn a_full_disk_leaves_no_relation_and_no_file() {
     fixture.write("huge", noise(2, 40 << 20));
     // The small disk exists only for this script, and goes with it.
     let script = r#"
-        mkdir disk && mount -t tmpfs -o size=24M none disk && cp store/millpond.toml disk || exit
+        mkdir disk && mount -t tmpfs -o size=32M none disk && cp store/millpond.toml disk || exit
         trap '"$0" stop disk' EXIT
+        head -c 8M /dev/zero > ballast
         "$0" import disk kept input || exit
         "$0" checkpoint disk && ls disk/data > before
         for words in "copy disk kept new" "extend disk new 4096" "import disk new huge"; do
+            cp ballast disk
             "$0" $words 2>> errors && exit 9
+            rm disk/ballast
+            # Only where the WAL had no room for the drop, and the command said so.
+            tail -n 1 errors | grep -q "millpond drop" && "$0" drop disk new
             "$0" list disk --json >> lists && "$0" checkpoint disk && ls disk/data | cmp - before || exit
         done
         "$0" export disk kept | cmp - input && "$0" verify disk
