@@ -200,6 +200,12 @@ def drops() -> Iterator[Row]:
         yield replace(row, at_most=1.5, allowance=0.02)
 
 
+def restore_last() -> Iterator[Row]:
+    run = bench("restore-last --data 1G --tables 1")
+    yield versus(run, "seconds")
+    yield alone(run, "read_share", at_most=0.01)
+
+
 def scale() -> Iterator[Row]:
     yield versus(bench("read --data 8M --pool 128M --dist zipf --clients 64"))
     yield versus(bench("update --data 256M --pool 512M --clients 64"))
@@ -233,6 +239,7 @@ GROUPS = {
         redo,
         copy,
         drops,
+        restore_last,
         footprint,
         after_checkpoint,
         budgets,
