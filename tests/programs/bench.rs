@@ -206,7 +206,7 @@ fn ctrl_c_leaves_nothing() {
 }
 
 #[test]
-fn bad_input_is_refused() {
+fn bad_input_expect_refusal() {
     let scratch = Scratch::new();
     for (flags, code, reason) in [
         ("sort", 2, "tpcb"),
@@ -219,7 +219,7 @@ fn bad_input_is_refused() {
         ("read --set backend.buget=0", 1, "backend.budget"),
         ("read --cgroup nowhere", 1, "not a cgroup"),
     ] {
-        start(&scratch, flags).is_refused(code, reason);
+        start(&scratch, flags).expect_refusal(code, reason);
     }
     assert!(entries(&scratch).is_empty());
 }

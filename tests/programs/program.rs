@@ -43,7 +43,7 @@ impl Running {
     }
 
     #[track_caller]
-    pub fn is_refused(self, code: i32, reason: &str) {
+    pub fn expect_refusal(self, code: i32, reason: &str) {
         let output = self.output();
         let message = String::from_utf8_lossy(&output.stderr);
         assert_eq!(output.status.code(), Some(code), "{output:?}");

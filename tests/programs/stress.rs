@@ -233,7 +233,7 @@ fn a_client_that_sees_half_a_transfer_ends_the_run() {
 }
 
 #[test]
-fn bad_input_is_refused() {
+fn bad_input_expect_refusal() {
     let scratch = Scratch::new();
     fs::create_dir(scratch.path().join("papers")).unwrap();
     fs::write(scratch.path().join("papers/letter"), "dear").unwrap();
@@ -254,7 +254,7 @@ fn bad_input_is_refused() {
             "not a list of numbers",
         ),
     ] {
-        start(&scratch, flags).is_refused(code, reason);
+        start(&scratch, flags).expect_refusal(code, reason);
     }
     assert_eq!(entries(&scratch), [scratch.path().join("papers")]);
     assert_eq!(
