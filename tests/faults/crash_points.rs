@@ -18,6 +18,9 @@ use crate::rig::{EVERYTHING, Job, Rig};
 /// How often a scene is played for a point that it has passed before, and may not pass each time.
 const PLAYS_MAX: usize = 12;
 
+/// Successive explorers take these in turn.
+const CONFIGURATIONS: [&str; 3] = ["", "io=buffered wal_io=buffered", "io_engine=threads"];
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Scene {
     /// Changes, eviction, rings, streams, relations, checkpoints and snapshots, all at once.
@@ -104,7 +107,7 @@ impl Explorer {
             targets.extend(kinds.clone().map(target));
         }
         Explorer {
-            rig: Rig::warm(""),
+            rig: Rig::warm(CONFIGURATIONS[seed as usize % CONFIGURATIONS.len()]),
             random: fastrand::Rng::with_seed(seed),
             targets,
             seen: BTreeSet::new(),
@@ -208,7 +211,7 @@ fn names_in_the_source() -> BTreeSet<String> {
     names
 }
 
-/// `MILLPOND_CRASH_ROUNDS` repeats it, with the kills at other passes.
+/// `MILLPOND_CRASH_ROUNDS` repeats it, with other settings and the kills at other passes.
 #[test]
 fn a_kill_at_every_crash_point_harms_nobody_else() {
     // These pass many of the same points, but a death in recovery, say, is another matter than
@@ -220,10 +223,10 @@ fn a_kill_at_every_crash_point_harms_nobody_else() {
         Scene::Birth,
         Scene::Restore,
     ];
-    for seed in 0..scale("MILLPOND_CRASH_ROUNDS", 1) {
+    for round in 0..scale("MILLPOND_CRASH_ROUNDS", 1) {
         let killed = thread::scope(|scope| {
-            let other = scope.spawn(|| Explorer::new(seed).explore(&changing_state));
-            let mut killed = Explorer::new(seed).explore(&running);
+            let other = scope.spawn(|| Explorer::new(2 * round + 1).explore(&changing_state));
+            let mut killed = Explorer::new(2 * round).explore(&running);
             killed.extend(other.join().unwrap());
             killed
         });

@@ -195,7 +195,7 @@ fn a_program_that_was_deleted_can_still_start_its_group() {
     let run_by_another_name = [
         "sh",
         "-c",
-        r#"{ ln "$1" "$0" || cp "$1" "$0"; } && exec "$0""#,
+        r#"{ ln "$1" "$0" 2>/dev/null || cp "$1" "$0"; } && exec "$0""#,
         program,
     ];
     client
