@@ -31,7 +31,7 @@ const BYTES_PER_LOGGED_RELATION: u64 = 42;
 #[derive(Debug)]
 #[must_use = "nothing is kept unless it is finished"]
 pub struct Restore {
-    disk: Arc<RealDisk>,
+    disk: Arc<dyn Disk>,
     /// The marker, which also holds the log until the manifest says where that belongs.
     log: Arc<dyn File>,
     lsn_max: AtomicU64,
@@ -106,19 +106,32 @@ impl Restore {
             made_dir,
             birth: Birth::now(),
         };
-        disk.sync_dir(".")
-            .and_then(|()| disk.create_dir(DATA_DIR))
-            .and_then(|()| disk.create_dir(wal::DIR))
-            .map_err(refused)?;
-        let log = disk
-            .open(
-                RESTORING_NAME,
-                Open {
-                    create: false,
-                    direct: false,
-                },
-            )
-            .map_err(refused)?;
+        Self::on(disk, litter).map_err(refused)
+    }
+
+    /// Starts a restore onto an empty disk that is not a real one, and leaves its litter there.
+    #[cfg(feature = "lab")]
+    pub(crate) fn begin_on(disk: Arc<dyn Disk>) -> std::io::Result<Self> {
+        Self::on(
+            disk,
+            Litter {
+                dir: None,
+                made_dir: false,
+            },
+        )
+    }
+
+    fn on(disk: Arc<dyn Disk>, litter: Litter) -> std::io::Result<Self> {
+        let log = disk.open(
+            RESTORING_NAME,
+            Open {
+                create: true,
+                direct: false,
+            },
+        )?;
+        disk.sync_dir(".")?;
+        disk.create_dir(DATA_DIR)?;
+        disk.create_dir(wal::DIR)?;
         Ok(Self {
             disk,
             log,
@@ -243,7 +256,7 @@ impl Restore {
             }),
             only: only.map(<[u64]>::to_vec),
         };
-        SoloRun::open_on(Arc::clone(&self.disk) as Arc<dyn Disk>, &opening)?.close()?;
+        SoloRun::open_on(Arc::clone(&self.disk), &opening)?.close()?;
 
         shmem_layout::crash_point!("restore.recovered");
         let unmarked = self

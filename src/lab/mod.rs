@@ -13,7 +13,7 @@ use crate::io::Disk;
 pub use crate::io::sim::{Action, Device, Fault, Moment, Operation, SimDisk, Syncs};
 use crate::pool::{Access, Purpose};
 use crate::run::Member;
-use crate::{Backend, Block, Options, Result, Role, Store, wal};
+use crate::{Backend, Block, Error, Options, Restore, Result, Role, Store, wal};
 
 /// A store with a private pool and no role processes. Dropping it is a crash.
 #[derive(Debug)]
@@ -58,6 +58,11 @@ impl Solo {
     pub fn close(self) -> Result<()> {
         self.run.close()
     }
+}
+
+/// Starts a restore onto an empty simulated disk.
+pub fn restore_onto(disk: &SimDisk) -> Result<Restore> {
+    Restore::begin_on(disk.mount()).map_err(|cause| Error::io("begin a restore", cause))
 }
 
 /// Fills the WAL files for `bytes` more of log, as those of a store that has run for a while are.

@@ -8,7 +8,8 @@ use millpond::lab::{Action, SimDisk, Solo, Syncs};
 
 use crate::common::scale;
 use crate::harness::{
-    Bench, Case, Run, Setup, first_seed, for_all, sample, seeds, setups, small_options, steps, tour,
+    Bench, Case, Run, Setup, Step, first_seed, for_all, sample, seeds, setups, small_options,
+    steps, tour,
 };
 
 #[test]
@@ -54,6 +55,18 @@ fn at_random_in_long_runs() {
     });
     assert!(!failed.into_inner(), "a run failed: see above");
     println!("{cuts:?} power cuts in {runs:?} runs lost nothing");
+}
+
+#[test]
+fn a_restore_is_whole_or_is_no_store() {
+    let mut before = tour();
+    before.retain(|step| !matches!(step, Step::Restart(_)));
+    let during = before.split_off(before.len() / 2);
+    for seed in seeds(4) {
+        let _case = Case(format!("seed {seed}"));
+        let steps = [before.clone(), vec![Step::Snapshot(during.clone())]].concat();
+        Run::new(&sample(seed, setups())).take(&steps);
+    }
 }
 
 /// Few operations, but many ways to cut each, so one cut apiece would not do.

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use fastrand::Rng;
 use millpond::lab::{Moment, SimDisk, Solo, audit};
-use millpond::{Fork, Options, Outcome, Result, Store};
+use millpond::{ErrorKind, Fork, Options, Outcome, Result, Store};
 
 use super::model::Model;
 
@@ -96,6 +96,28 @@ impl Ledger {
             self.check(&moment, &possible);
             self.possible = possible;
         }
+    }
+
+    /// A finished restore holds the latest state. One that was cut short does too, or is no store.
+    pub fn check_restore(&mut self, disk: &SimDisk) {
+        let latest = [self.latest().clone()];
+        let options = self.options.clone().create(false);
+        for moment in disk.take_moments() {
+            let when = format!(
+                "after a power cut at operation {} of a restore",
+                moment.operations()
+            );
+            match Solo::simulated(&moment.power_cut(self.rng.u64(..)), &options) {
+                Ok(solo) => assert_among(
+                    &Model::of(solo.store(), &self.probes).unwrap(),
+                    &latest,
+                    &when,
+                ),
+                Err(error) => assert_eq!(error.kind(), ErrorKind::NotAStore, "{when}: {error}"),
+            }
+        }
+        let when = "after a restore and a power cut";
+        assert_sound(self.cut(&disk.moment(), &latest, when).store(), when);
     }
 
     fn check(&mut self, moment: &Moment, possible: &[Model]) {

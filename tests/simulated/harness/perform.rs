@@ -5,17 +5,16 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use millpond::lab::Solo;
+use millpond::lab::{SimDisk, Solo, restore_onto};
 use millpond::{
-    Backend, Change, ErrorKind, Fork, PAGE_SIZE, PAYLOAD_SIZE, PageMut, Relation, Restore, Result,
-    RingKind, Store,
+    Backend, Change, ErrorKind, Fork, PAGE_SIZE, PAYLOAD_SIZE, PageMut, Relation, Result, RingKind,
+    Store,
 };
 
-use super::ledger::{Ledger, assert_sound};
+use super::ledger::Ledger;
 use super::model::{BLANK, Model, Table};
 use super::racers::Committed;
 use super::steps::{Edit, End, Pick, Step, Target, Touch};
-use crate::common::Scratch;
 
 pub struct Performer<'a> {
     pub store: &'a Store,
@@ -284,8 +283,9 @@ impl Performer<'_> {
 
     /// Spreads the steps among the reads, so that the copy is of no one moment.
     fn snapshot(&mut self, meanwhile: &[Step]) -> Result<()> {
-        let scratch = Scratch::new();
-        let restore = Restore::begin(scratch.store())?;
+        let disk = SimDisk::new(self.ledger.rng.u64(..));
+        disk.keep_moments(4);
+        let restore = restore_onto(&disk)?;
         let mut snapshot = self.store.snapshot()?;
         let mut meanwhile = meanwhile.iter();
         while let Some(relations) = snapshot.next_relations()? {
@@ -311,10 +311,7 @@ impl Performer<'_> {
         restore.write_log(0, &bytes)?;
         restore.finish(&manifest, log.len(), None)?;
 
-        let restored = Solo::open(scratch.store(), &self.ledger.options)?;
-        let found = Model::of(restored.store(), &self.ledger.probes)?;
-        self.ledger.settle(found, "after a restore");
-        assert_sound(restored.store(), "after a restore");
+        self.ledger.check_restore(&disk);
         Ok(())
     }
 }
