@@ -117,6 +117,7 @@ impl Restore {
             Litter {
                 dir: None,
                 made_dir: false,
+                birth: Birth::now(),
             },
         )
     }
