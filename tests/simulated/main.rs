@@ -13,6 +13,7 @@ mod common;
 mod harness;
 
 mod agreement;
+mod corners;
 mod damage;
 mod failing_disk;
 mod power_cuts;
