@@ -10,12 +10,13 @@ use crate::Lsn;
 pub type Result<T> = std::result::Result<T, Error>;
 
 /// What became of the operation that failed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Outcome {
     /// It had no effect.
     NotApplied,
-    /// It may have taken effect, as a whole. Open the store again and look.
+    /// It may have taken effect, as a whole. Flush again; or, if the run has ended, open the
+    /// store again and look.
     Unknown,
     /// It met stored data that is damaged.
     Damaged,
@@ -37,7 +38,7 @@ macro_rules! error_kinds {
 error_kinds! {
     /// The directory holds no store.
     NotAStore,
-    /// The store's group is not running, and was not to be started.
+    /// The store's group is not running, and was not to be started or could not be.
     NotRunning,
     /// The store's group is running already.
     AlreadyRunning,

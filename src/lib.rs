@@ -27,7 +27,20 @@
 //! ```
 //!
 //! Start with [`Store`], [`Backend`] and [`Change`]. Every [`Error`] says whether nothing was
-//! applied, the outcome is unknown, or data is damaged.
+//! applied, the outcome is unknown, or data is damaged. [`kv`] is an ordered map on these pages.
+//!
+//! # Background processes
+//!
+//! Opening a store may start this executable again as the group's background processes, which are
+//! taken over before `main`. From a shared library or a set-user-id program that cannot be done,
+//! so `millpond` must be on the `PATH`, or `millpond serve` running.
+//!
+//! # Features
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `archive` | Dump and restore, with their codecs. |
+//! | `cli` (default) | The programs. A library user turns it off with `default-features = false`. |
 
 // Each layer uses only those before it.
 mod error;
@@ -96,3 +109,7 @@ pub const MAX_READ_GUARDS: usize = shmem_layout::SHARE_CELLS - 1;
 /// The most pages that one change can hold at once, given a pool with room for them and for
 /// their before-images.
 pub const MAX_CHANGE_PAGES: usize = 448;
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

@@ -23,6 +23,12 @@ impl From<u64> for Lsn {
     }
 }
 
+impl From<Lsn> for u64 {
+    fn from(lsn: Lsn) -> u64 {
+        lsn.0
+    }
+}
+
 impl fmt::Display for Lsn {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)
@@ -30,6 +36,15 @@ impl fmt::Display for Lsn {
 }
 
 macro_rules! named {
+    // An enum that may grow lists itself in a slice, whose type does not hold the count.
+    (growing $(#[$about:meta])* $kind:ident { $($(#[$doc:meta])* $variant:ident = $name:literal,)* }) => {
+        named! { $(#[$about])* #[non_exhaustive] $kind { $($(#[$doc])* $variant = $name,)* } }
+
+        impl $kind {
+            /// All of them, in order.
+            pub const ALL: &'static [$kind] = &[$($kind::$variant),*];
+        }
+    };
     ($(#[$about:meta])* $kind:ident { $($(#[$doc:meta])* $variant:ident = $name:literal,)* }) => {
         $(#[$about])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -38,9 +53,6 @@ macro_rules! named {
         }
 
         impl $kind {
-            /// All of them, in order.
-            pub const ALL: [$kind; [$($name),*].len()] = [$($kind::$variant),*];
-
             /// The name used in settings and statistics.
             pub const fn name(self) -> &'static str {
                 match self {
@@ -74,6 +86,9 @@ named! {
 }
 
 impl Fork {
+    /// All four, in order.
+    pub const ALL: [Fork; 4] = [Fork::Main, Fork::Side1, Fork::Side2, Fork::Side3];
+
     /// The fork's place in [`Fork::ALL`].
     #[inline]
     pub const fn index(self) -> usize {
@@ -82,8 +97,8 @@ impl Fork {
 }
 
 named! {
+    growing
     /// What a process of the group is for.
-    #[non_exhaustive]
     Role {
         /// Starts the other roles, and cleans up after the dead.
         Supervisor = "supervisor",
@@ -101,8 +116,8 @@ named! {
 }
 
 named! {
+    growing
     /// How files are read and written.
-    #[non_exhaustive]
     IoMode {
         /// Past the kernel's cache, where the file system allows it.
         Direct = "direct",
@@ -112,8 +127,8 @@ named! {
 }
 
 named! {
+    growing
     /// The kind of access that caused some I/O.
-    #[non_exhaustive]
     Context {
         /// Through the pool at large.
         Normal = "normal",
@@ -139,8 +154,8 @@ impl Context {
 }
 
 named! {
+    growing
     /// Why a combined write took in no more pages.
-    #[non_exhaustive]
     Cut {
         /// Another page would have passed the latency budget.
         Budget = "budget",
@@ -160,8 +175,8 @@ named! {
 }
 
 named! {
+    growing
     /// A kind of writer of dirty pages. Each has its own [`Policy`](crate::Policy).
-    #[non_exhaustive]
     Writer {
         /// A backend that needs a frame.
         Backend = "backend",
@@ -179,8 +194,8 @@ named! {
 }
 
 named! {
+    growing
     /// What a ring is for. A ring reuses a few frames, so that bulk work leaves the pool alone.
-    #[non_exhaustive]
     RingKind {
         /// A large scan.
         BulkRead = "bulk_read",

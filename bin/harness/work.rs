@@ -56,7 +56,7 @@ pub fn by_role(before: &Stats, after: &Stats) -> Vec<Work> {
         }
     };
     let busy = |work: &Work| work.hits + work.reads + work.writes + work.fsyncs > 0;
-    Role::ALL.into_iter().map(work).filter(busy).collect()
+    Role::ALL.iter().copied().map(work).filter(busy).collect()
 }
 
 /// `part / whole` for printing, unless there is no whole.

@@ -52,7 +52,7 @@ impl Page {
 
 fn read(address: &Address) -> anyhow::Result<()> {
     let store = address.target.open()?;
-    let block = store.open_relation(&address.name)?.block(address.block);
+    let block = store.existing_relation(&address.name)?.block(address.block);
     // A copy, so that a slow reader of our output holds up no writer of the page.
     let payload = store.backend()?.read(block)?.to_vec();
     let mut stdout = io::stdout();

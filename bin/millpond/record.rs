@@ -152,7 +152,7 @@ impl Recording {
         }
         for access in accesses {
             let op = if access.write { 'w' } else { 'r' };
-            let (relation, fork, block) = (access.relation, access.fork.index(), access.block);
+            let (relation, fork, block) = (access.relation_id, access.fork.index(), access.block);
             writeln!(self.output, "{op},{relation},{fork},{block}")?;
         }
         self.recorded += accesses.len() as u64;

@@ -96,7 +96,7 @@ pub struct Truncate {
 impl Truncate {
     pub fn run(self) -> anyhow::Result<()> {
         let store = self.target.open()?;
-        let relation = store.open_relation(&self.name)?;
+        let relation = store.existing_relation(&self.name)?;
         retry(|| store.truncate(&relation, self.pages))?;
         confirm(&self.format, &relation)
     }
@@ -121,7 +121,7 @@ pub struct Copy {
 impl Copy {
     pub fn run(self) -> anyhow::Result<()> {
         let store = self.target.open()?;
-        let source = store.open_relation(&self.from)?;
+        let source = store.existing_relation(&self.from)?;
         let copy = retry(|| store.copy(&source, &self.to))?;
         confirm(&self.format, &copy)
     }
@@ -142,7 +142,7 @@ pub struct Drop {
 impl Drop {
     pub fn run(self) -> anyhow::Result<()> {
         let store = self.target.open()?;
-        let relation = store.open_relation(&self.name)?;
+        let relation = store.existing_relation(&self.name)?;
         retry(|| store.drop_relation(&relation))?;
         self.format.confirm(&json!({ "dropped": self.name }))
     }

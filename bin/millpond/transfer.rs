@@ -86,7 +86,7 @@ impl Import {
         });
         if matches!(&published, Err(error) if error.kind() == ErrorKind::AlreadyExists) {
             // Fails with a better remedy if what is in the way is an unfinished import.
-            Label::read_length(backend, &store.open_relation(&self.name)?)?;
+            Label::read_length(backend, &store.existing_relation(&self.name)?)?;
         }
         Ok(published?)
     }
@@ -187,7 +187,7 @@ pub struct Export {
 impl Export {
     pub fn run(self) -> anyhow::Result<()> {
         let store = self.target.open()?;
-        let relation = store.open_relation(&self.name)?;
+        let relation = store.existing_relation(&self.name)?;
         let backend = store.backend()?;
         let imported = Label::read_length(&backend, &relation)?;
         let pages = relation.pages()?;

@@ -125,7 +125,7 @@ impl Bank {
 
 impl Workload for Bank {
     fn set_up(&self, store: &Store) -> Result<()> {
-        match store.open_relation(ACCOUNTS) {
+        match store.existing_relation(ACCOUNTS) {
             Err(error) if error.kind() == ErrorKind::NotFound => {}
             leftover => store.drop_relation(&leftover?)?,
         }
@@ -146,7 +146,7 @@ impl Workload for Bank {
             bank: *self,
             number,
             backend: store.backend()?,
-            accounts: store.open_relation(ACCOUNTS)?,
+            accounts: store.existing_relation(ACCOUNTS)?,
             journal,
             rng: Rng::new(),
         }))
@@ -154,7 +154,7 @@ impl Workload for Bank {
 
     fn check(&self, store: &Store, acknowledged: &[u64]) -> Result<Findings> {
         let backend = store.backend()?;
-        let accounts = store.open_relation(ACCOUNTS)?;
+        let accounts = store.existing_relation(ACCOUNTS)?;
         let (found, planned) = (accounts.pages()?, u64::from(self.pages()));
         ensure!(
             found == planned,

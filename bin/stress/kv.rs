@@ -205,7 +205,7 @@ impl Kv {
 impl Workload for Kv {
     fn set_up(&self, store: &Store) -> Result<()> {
         for name in [ITEMS, CLIENTS] {
-            match store.open_relation(name) {
+            match store.existing_relation(name) {
                 Err(error) if error.kind() == ErrorKind::NotFound => {}
                 leftover => store.drop_relation(&leftover?)?,
             }

@@ -82,7 +82,7 @@ pub struct Plan {
 impl Plan {
     /// The plan of a set-up that finished, if there was one.
     pub fn load(store: &Store, kind: Kind) -> Result<Option<Plan>> {
-        let relation = match store.open_relation(&kind.plan_relation()) {
+        let relation = match store.existing_relation(&kind.plan_relation()) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             found => found?,
         };

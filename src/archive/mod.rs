@@ -19,7 +19,7 @@
 //! Archive::open(dir.join("monday.dump"))?.only(["notes"]).restore(dir.join("copy"))?;
 //!
 //! let copy = Store::open(dir.join("copy"))?;
-//! let block = copy.open_relation("notes")?.block(0);
+//! let block = copy.existing_relation("notes")?.block(0);
 //! assert_eq!(&copy.backend()?.read(block)?[..5], b"hello");
 //! # millpond::stop(store.path())?;
 //! # millpond::stop(copy.path())?;

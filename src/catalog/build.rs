@@ -13,6 +13,9 @@ use crate::run::Member;
 use crate::{Context, PAGE_SIZE, Result};
 
 const BUFFER_PAGES: usize = 256;
+/// The kernel caches a write in a folio of its size, and ext4 walks all of that folio for every
+/// later write of one page. So buffered writes are kept small.
+const CACHED_WRITE_PAGES: usize = 16;
 /// Gaps up to this long are zeroed, to keep the file in one piece. Longer ones stay holes.
 const SHORT_GAP_PAGES: u64 = 32;
 
@@ -86,13 +89,22 @@ impl BulkWriter {
         let (id, bytes) = (fork.id.file_of(first), &self.buffer[..len * PAGE_SIZE]);
         let _writing = member.writing()?;
         let file = files.open_to_write(fork, first)?.ok_or_else(stale_handle)?;
-        let started = member.now_ns();
-        let written = write_all(&*file, &[bytes], offset_of(first)).into_result();
-        written.map_err(|cause| files.failed("write", &id.path(), cause))?;
-        crash_point!("build.written");
         let counters = member.counters(Context::BulkWrite);
-        counters.write_pages.record(len as u64);
-        counters.write_ns.record(member.now_ns() - started);
+        let step = if file.is_direct() {
+            BUFFER_PAGES
+        } else {
+            CACHED_WRITE_PAGES
+        };
+        for (block, pages) in (first..).step_by(step).zip(bytes.chunks(step * PAGE_SIZE)) {
+            let started = member.now_ns();
+            let written = write_all(&*file, &[pages], offset_of(block)).into_result();
+            written.map_err(|cause| files.failed("write", &id.path(), cause))?;
+            counters
+                .write_pages
+                .record((pages.len() / PAGE_SIZE) as u64);
+            counters.write_ns.record(member.now_ns() - started);
+        }
+        crash_point!("build.written");
         if !file.is_direct() && len == BUFFER_PAGES {
             file.start_writeback(offset_of(first)..offset_of(first) + bytes.len() as u64);
             counters.writebacks.add(1);

@@ -101,7 +101,8 @@ impl Backend {
     /// # Errors
     /// [`PastEnd`](ErrorKind::PastEnd), [`StaleHandle`](ErrorKind::StaleHandle),
     /// [`Damaged`](ErrorKind::Damaged), [`OwnPage`](ErrorKind::OwnPage) if this backend's change
-    /// holds it, and the retryable [`Deadlock`](ErrorKind::Deadlock) and
+    /// holds it, [`TooLarge`](ErrorKind::TooLarge) past [`MAX_READ_GUARDS`](crate::MAX_READ_GUARDS),
+    /// and the retryable [`Deadlock`](ErrorKind::Deadlock) and
     /// [`PoolExhausted`](ErrorKind::PoolExhausted).
     #[inline]
     pub fn read(&self, block: Block) -> Result<PageRef<'_>> {
@@ -164,6 +165,7 @@ impl Backend {
     /// # Errors
     /// [`DiskFull`](ErrorKind::DiskFull), [`Io`](ErrorKind::Io) and
     /// [`Poisoned`](ErrorKind::Poisoned), all with an [unknown](crate::Outcome::Unknown) outcome.
+    /// [`InvalidInput`](ErrorKind::InvalidInput) for an LSN past the end of the WAL.
     pub fn flush(&self, lsn: Lsn) -> Result<()> {
         let member = &self.pool.member;
         if self.is_forked() {

@@ -170,7 +170,8 @@ impl<'b> Change<'b> {
     ///
     /// # Errors
     /// The change is then rolled back. [`StaleHandle`](ErrorKind::StaleHandle) if a relation has
-    /// been dropped, the retryable [`Busy`](ErrorKind::Busy) if one is being copied, and
+    /// been dropped, the retryable [`Busy`](ErrorKind::Busy) if one is being copied,
+    /// [`TooLarge`](ErrorKind::TooLarge) if its record does not fit `wal_buffer_size`, and
     /// [`DiskFull`](ErrorKind::DiskFull).
     #[inline]
     pub fn commit(self) -> Result<Lsn> {

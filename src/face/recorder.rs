@@ -17,7 +17,7 @@ const PATIENCE: Duration = Duration::from_millis(200);
 #[non_exhaustive]
 pub struct Access {
     /// The relation's [id](crate::Relation::id).
-    pub relation: u64,
+    pub relation_id: u64,
     /// The fork.
     pub fork: Fork,
     /// The block's number.
@@ -98,7 +98,7 @@ impl Recorder {
                     let fork = ForkId::from_word(fork);
                     let (block, write) = ((access >> 1) as u32, access & 1 != 0);
                     into.push(Access {
-                        relation: fork.relation(),
+                        relation_id: fork.relation(),
                         fork: Fork::ALL[fork.index()],
                         block,
                         write,

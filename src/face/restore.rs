@@ -220,7 +220,8 @@ impl Restore {
     ///
     /// # Errors
     /// [`Damaged`](ErrorKind::Damaged) or [`Incompatible`](ErrorKind::Incompatible) for a bad
-    /// manifest or log, [`DiskFull`](ErrorKind::DiskFull).
+    /// manifest or log, [`InvalidInput`](ErrorKind::InvalidInput) if less than `log_len` has been
+    /// written, [`DiskFull`](ErrorKind::DiskFull).
     pub fn finish(mut self, manifest: &[u8], log_len: u64, only: Option<&[u64]>) -> Result<()> {
         self.check_not_forked()?;
         let mut control = Control::decode(manifest, Path::new("the snapshot's manifest"))?;

@@ -63,7 +63,7 @@ impl Hold {
 /// restore.write_log(0, &bytes)?;
 /// restore.finish(&manifest, log.len(), None)?;
 ///
-/// assert_eq!(millpond::Store::open(&copy)?.open_relation("accounts")?.pages()?, 3);
+/// assert_eq!(millpond::Store::open(&copy)?.existing_relation("accounts")?.pages()?, 3);
 /// # millpond::stop(dir)?;
 /// # millpond::stop(copy)?;
 /// # Ok::<(), Box<dyn std::error::Error>>(())

@@ -20,8 +20,8 @@ use crate::{
 /// It is cheap to clone, and can be used from any thread. A group that opening started stops
 /// soon after its last user has gone. In a forked child, open the store again.
 ///
-/// Every call can fail with [`Stopped`](ErrorKind::Stopped) or [`Poisoned`](ErrorKind::Poisoned),
-/// after which the store must be opened again, and those that take a [`Relation`] with
+/// Every call can fail with [`Stopped`](ErrorKind::Stopped), [`Poisoned`](ErrorKind::Poisoned) or
+/// [`Forked`](ErrorKind::Forked), after which the store must be opened again, and those that take a [`Relation`] with
 /// [`StaleHandle`](ErrorKind::StaleHandle).
 ///
 /// ```
@@ -90,7 +90,7 @@ impl Store {
     /// [`BadName`](ErrorKind::BadName), [`TooManyRelations`](ErrorKind::TooManyRelations).
     pub fn relation(&self, name: &str) -> Result<Relation> {
         loop {
-            match self.open_relation(name) {
+            match self.existing_relation(name) {
                 Err(error) if error.kind() == ErrorKind::NotFound => {}
                 opened => return opened,
             }
@@ -105,7 +105,7 @@ impl Store {
     ///
     /// # Errors
     /// [`NotFound`](ErrorKind::NotFound), [`BadName`](ErrorKind::BadName).
-    pub fn open_relation(&self, name: &str) -> Result<Relation> {
+    pub fn existing_relation(&self, name: &str) -> Result<Relation> {
         self.run.check()?;
         catalog::check_name(name)?;
         let segment = &self.run.segment;
@@ -243,7 +243,8 @@ impl Store {
             .inspect(|()| self.run.tell_all(Message::Look))
     }
 
-    /// Changes a live setting for the whole group, until it stops or reloads.
+    /// Changes a live setting for the whole group, until it stops or a [reload](Store::reload)
+    /// replaces it.
     ///
     /// # Errors
     /// [`BadSetting`](ErrorKind::BadSetting), also for one that is fixed when the group starts.
@@ -253,7 +254,7 @@ impl Store {
         self.apply(&overrides)
     }
 
-    /// Changes a writer's policy for the whole group, until it stops or reloads.
+    /// Changes a writer's policy for the whole group, like [`Store::set`].
     ///
     /// # Errors
     /// [`BadSetting`](ErrorKind::BadSetting).

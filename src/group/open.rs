@@ -181,7 +181,8 @@ pub(super) fn roles_are_up(segment: &Segment) -> bool {
             && segment.slot(slot_of(role)).pid.load(SeqCst) != 0
     };
     Role::ALL
-        .into_iter()
+        .iter()
+        .copied()
         .filter(|&role| role != Role::Backend)
         .all(is_up)
 }

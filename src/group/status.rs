@@ -33,6 +33,12 @@ impl State {
     }
 }
 
+impl std::fmt::Display for State {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(self.name())
+    }
+}
+
 /// What [`status`] finds.
 #[derive(Clone, Debug)]
 #[non_exhaustive]

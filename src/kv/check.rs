@@ -7,7 +7,7 @@ use super::tree::Tree;
 use crate::{Backend, Error, ErrorKind, Result};
 
 /// What [`Map::check`](super::Map::check) found.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Report {
     /// The number of keys.

@@ -28,6 +28,7 @@ use crate::{Builder, Error, ErrorKind, PAYLOAD_SIZE, Result, Store};
 /// # millpond::stop(dir.path())?;
 /// # Ok::<(), millpond::Error>(())
 /// ```
+#[must_use = "nothing is kept unless it is finished"]
 pub struct Loader {
     name: String,
     builder: Builder,

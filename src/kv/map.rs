@@ -13,7 +13,7 @@ use super::{check_key, header};
 use crate::{Backend, ErrorKind, Relation, Result};
 
 /// When a write reaches the disk. It is atomic, and visible on return, either way.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Durability {
     /// Before the call returns. Concurrent writers share their syncs.
@@ -54,7 +54,7 @@ impl Map {
 
     /// Like [`Map::open`], but fails with [`ErrorKind::NotFound`] where that would create.
     pub fn open_existing(backend: &Backend, name: &str) -> Result<Map> {
-        let map = Map::new(backend.store().open_relation(name)?);
+        let map = Map::new(backend.store().existing_relation(name)?);
         header::identify(&map.tree, backend)?;
         Ok(map)
     }

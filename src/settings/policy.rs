@@ -12,7 +12,7 @@ use crate::Writer;
 /// let mut policy = Policy::default_for(Writer::Backend);
 /// policy.budget = std::time::Duration::from_micros(100);
 /// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Policy {
     /// The most pages in one write, from 1 to 256.

@@ -173,9 +173,10 @@ impl Key {
     /// Every key, by index.
     pub(super) fn all() -> impl Iterator<Item = Key> {
         let policies = Writer::ALL
-            .into_iter()
+            .iter()
+            .copied()
             .flat_map(|writer| Knob::ALL.map(|knob| Key::Policy(writer, knob)));
-        let rings = RingKind::ALL.map(Key::RingSize);
+        let rings = RingKind::ALL.iter().copied().map(Key::RingSize);
         PLAIN_KEYS.iter().copied().chain(policies).chain(rings)
     }
 

@@ -25,13 +25,18 @@ impl Stats {
     pub(crate) fn read(segment: &Segment) -> Stats {
         let head = segment.head();
         let counters = &head.counters;
-        let rows_of = |role| Context::ALL.map(|context| IoStats::read(segment, role, context));
+        let rows_of = |role| {
+            Context::ALL
+                .iter()
+                .copied()
+                .map(move |context| IoStats::read(segment, role, context))
+        };
         Stats {
             uptime: Duration::from_nanos(
                 monotonic_ns().saturating_sub(head.run.started_ns.load(Relaxed)),
             ),
             pool_pages: segment.geometry().frames as u64,
-            io: Role::ALL.into_iter().flat_map(rows_of).collect(),
+            io: Role::ALL.iter().copied().flat_map(rows_of).collect(),
             commits: total(segment, |slot| &slot.commits),
             rollbacks: total(segment, |slot| &slot.rollbacks),
             deadlocks: counters.deadlocks.get(),
@@ -83,8 +88,10 @@ impl IoStats {
             extend_time: time(&io.extend_ns),
             fsync_time: time(&io.fsync_ns),
             cuts: Cut::ALL
+                .iter()
+                .copied()
                 .map(|cut| (cut, io.cuts[cut as usize].get()))
-                .into(),
+                .collect(),
             write_pages,
             read_latency,
             write_latency: Histogram::read(&io.write_ns),

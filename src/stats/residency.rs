@@ -16,8 +16,8 @@ pub struct Residency {
     pub dirty: u64,
     /// Those that somebody holds.
     pub pinned: u64,
-    /// How many have each usage count.
-    pub usage: [u64; MAX_USAGE as usize + 1],
+    /// How many have each usage count, from zero up.
+    pub usage: Vec<u64>,
 }
 
 /// The relations that have pages in the pool, by name. It takes no lock, so it is approximate
@@ -34,6 +34,7 @@ pub(crate) fn residency(segment: &Segment) -> Vec<Residency> {
         let state = frame.state();
         if state.is_valid() {
             let row = by_key.entry(frame.tag().key()).or_default();
+            row.usage.resize(MAX_USAGE as usize + 1, 0);
             row.pages += 1;
             row.dirty += u64::from(state.is_dirty());
             row.pinned += u64::from(state.owner().is_some() || shared.binary_search(&id).is_ok());

@@ -60,7 +60,7 @@ fn a_second_serve_is_refused_and_the_first_goes_on() {
 #[test]
 fn a_missing_relation_and_a_block_past_the_end_are_named() {
     let pond = Pond::new("");
-    let error = refused(pond.open_relation("absent"), ErrorKind::NotFound);
+    let error = refused(pond.existing_relation("absent"), ErrorKind::NotFound);
     assert_eq!(error.relation(), Some("absent"));
 
     let (backend, relation) = (pond.backend().unwrap(), numbered(&pond, "short", 2));

@@ -23,7 +23,10 @@ fn wait_until_nothing_is_left(scratch: &Scratch) {
 #[test]
 fn each_role_is_a_process_of_its_own_with_its_name() {
     let pond = Pond::new("");
-    let roles = Role::ALL.into_iter().filter(|&role| role != Role::Backend);
+    let roles = Role::ALL
+        .iter()
+        .copied()
+        .filter(|&role| role != Role::Backend);
     let mut pids = BTreeSet::from([std::process::id()]);
     for role in roles {
         let pid = pid_of(pond.dir(), role);

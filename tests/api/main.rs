@@ -12,3 +12,4 @@ mod guards;
 mod relations;
 mod rings;
 mod settings;
+mod threads;

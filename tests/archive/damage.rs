@@ -181,7 +181,12 @@ fn a_store_salvaged_without_all_its_log_is_sound_and_takes_writes() {
 
     let restored = Solo::open(&dir, &options()).unwrap();
     let store = restored.store();
-    write(store, &store.open_relation("zz late").unwrap(), 58..60, 3);
+    write(
+        store,
+        &store.existing_relation("zz late").unwrap(),
+        58..60,
+        3,
+    );
     store.flush().unwrap();
     let expected = contents(store);
     assert_eq!(expected["first"], sample.contents()["first"]);

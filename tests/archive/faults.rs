@@ -105,7 +105,7 @@ fn a_restore_killed_at_any_sync_opens_whole_or_not_at_all() {
         return;
     }
     let sample = Sample::small();
-    let first = sample.store().open_relation("first").unwrap();
+    let first = sample.store().existing_relation("first").unwrap();
     let dump = dump_around(sample.store(), 1, move |store| {
         write(store, &first, 0..4, 1)
     });
@@ -193,7 +193,7 @@ fn dumps_killed_under_load_leak_nothing_and_restart_nobody() {
     let pages = build(&store, "pages", 0..400);
     let mut writer = Client::start(scratch.store(), |me| {
         let store = Store::open(me.dir()).unwrap();
-        let pages = store.open_relation("pages").unwrap();
+        let pages = store.existing_relation("pages").unwrap();
         me.say("writing");
         for round in 0.. {
             write(&store, &pages, round % 400..round % 400 + 1, round);

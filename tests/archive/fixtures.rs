@@ -46,7 +46,7 @@ fn check_fixtures(release: &Path) {
         assert_eq!(listing(store), expected, "{dir:?} of {release:?}");
         assert!(store.verify().unwrap().damage.is_empty());
         let replayed = store.stats().recovery.records;
-        write(store, &store.open_relation("pages").unwrap(), 0..1, 1);
+        write(store, &store.existing_relation("pages").unwrap(), 0..1, 1);
         solo.close().unwrap();
         replayed
     };
@@ -206,7 +206,7 @@ fn before_checkpoint(store: &Store) {
 /// Logs every kind of WAL record, over several WAL files.
 fn after_checkpoint(store: &Store) {
     let backend = store.backend().unwrap();
-    let open = |name| store.open_relation(name).unwrap();
+    let open = |name| store.existing_relation(name).unwrap();
     let (pages, created) = (open("pages"), store.relation("created").unwrap());
 
     // The first change to each page logs its image, and the second only bytes and moves.

@@ -17,7 +17,7 @@ const STRESS: &str = env!("CARGO_BIN_EXE_millpond-stress");
 /// Does everything that can be done to a relation, to the one with this name.
 fn upheaval(store: &Store, name: &str) {
     let named = |suffix| format!("{name} {suffix}");
-    let open = |suffix| store.open_relation(&named(suffix)).unwrap();
+    let open = |suffix| store.existing_relation(&named(suffix)).unwrap();
     write(store, &open("changed"), 5..45, 1);
     store.truncate(&open("shortened"), 7).unwrap();
     store.truncate(&open("regrown"), 3).unwrap();
@@ -103,7 +103,7 @@ fn a_dump_amid_unceasing_changes_shows_one_moment() {
             store.truncate(&trail, 1).unwrap();
             write(&store, &trail, 0..8, round);
             if round > 2 {
-                let old = store.open_relation(&format!("built {}", round - 2));
+                let old = store.existing_relation(&format!("built {}", round - 2));
                 store.drop_relation(&old.unwrap()).unwrap();
             }
             store.extend(&counter, round).unwrap();

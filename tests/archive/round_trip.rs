@@ -117,7 +117,7 @@ fn holes_stay_holes_across_segments() {
 
     let restored = Solo::open(&dir, &options()).unwrap();
     let read = |store: &millpond::Store, block| {
-        let block = store.open_relation("far").unwrap().block(block);
+        let block = store.existing_relation("far").unwrap().block(block);
         store.backend().unwrap().read(block).unwrap().to_vec()
     };
     for block in far.into_iter().chain([0, 300_000]) {
@@ -126,7 +126,7 @@ fn holes_stay_holes_across_segments() {
     assert_eq!(
         restored
             .store()
-            .open_relation("zeros")
+            .existing_relation("zeros")
             .unwrap()
             .pages()
             .unwrap(),

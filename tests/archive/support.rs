@@ -161,7 +161,7 @@ impl Sample {
     }
 
     pub fn id(&self, name: &str) -> u64 {
-        self.store().open_relation(name).unwrap().id()
+        self.store().existing_relation(name).unwrap().id()
     }
 
     pub fn new_path(&self) -> PathBuf {

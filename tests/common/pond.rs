@@ -122,7 +122,7 @@ pub fn numbers(store: &Store, relation: &Relation) -> Vec<u64> {
 /// The number in each page of the main fork of the relation `name`.
 #[track_caller]
 pub fn numbers_of(store: &Store, name: &str) -> Vec<u64> {
-    numbers(store, &store.open_relation(name).unwrap())
+    numbers(store, &store.existing_relation(name).unwrap())
 }
 
 pub fn names(store: &Store) -> Vec<String> {

@@ -94,7 +94,7 @@ struct Explorer {
 
 impl Explorer {
     fn new(seed: u64) -> Explorer {
-        let kinds = Role::ALL.map(|role| match role {
+        let kinds = Role::ALL.iter().copied().map(|role| match role {
             Role::Backend => CLIENT.to_owned(),
             role => format!("mp-{role}"),
         });

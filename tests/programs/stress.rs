@@ -135,7 +135,7 @@ fn add_to_word(dir: &Path, relation: &str, block: u32, offset: usize, amount: i6
     let backend = store.backend().unwrap();
     let change = backend.change().unwrap();
     let mut page = change
-        .page(store.open_relation(relation).unwrap().block(block))
+        .page(store.existing_relation(relation).unwrap().block(block))
         .unwrap();
     let word = i64::from_le_bytes(*page[offset..].first_chunk().unwrap());
     page.write(offset, &(word + amount).to_le_bytes()).unwrap();
@@ -145,7 +145,7 @@ fn add_to_word(dir: &Path, relation: &str, block: u32, offset: usize, amount: i6
 fn flip_a_bit_of_the_accounts(dir: &Path) {
     let id = Store::open(dir)
         .unwrap()
-        .open_relation("bank.accounts")
+        .existing_relation("bank.accounts")
         .unwrap()
         .id();
     millpond::stop(dir).unwrap();

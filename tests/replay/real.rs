@@ -57,7 +57,7 @@ fn a_kept_store_is_sparse_and_holds_the_last_write_of_each_page() {
 
         let store = Store::open(&dir).unwrap();
         let (device, backend) = (
-            store.open_relation("device-0").unwrap(),
+            store.existing_relation("device-0").unwrap(),
             store.backend().unwrap(),
         );
         for (block, request) in [(0, 1_u64), (1, 4), (2, 0), ((far / 8192) as u32, 2)] {

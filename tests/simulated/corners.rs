@@ -32,7 +32,12 @@ fn the_durable_point_never_rests_inside_a_record() {
     let before = backend.durable_lsn();
 
     let lsn = commit_across_files(solo.store());
-    disk.set_faults(|operation| operation.path.starts_with("wal/new").then_some(Fault::NoSpace));
+    disk.set_faults(|operation| {
+        operation
+            .path
+            .starts_with("wal/new")
+            .then_some(Fault::NoSpace)
+    });
     assert_eq!(backend.flush(lsn).unwrap_err().kind(), ErrorKind::DiskFull);
     assert_eq!(backend.durable_lsn(), before);
     assert!(solo.store().verify().unwrap().damage.is_empty());
@@ -62,9 +67,15 @@ fn a_block_that_is_dirtied_but_never_committed_to_stays_new() {
     solo.close().unwrap();
 
     let solo = open(&disk);
-    let (relation, backend) = (solo.store().relation("gaps").unwrap(), solo.store().backend().unwrap());
+    let (relation, backend) = (
+        solo.store().relation("gaps").unwrap(),
+        solo.store().backend().unwrap(),
+    );
     let change = backend.change().unwrap();
-    assert_eq!(change.new_page(relation.block(3)).unwrap().block().number(), 3);
+    assert_eq!(
+        change.new_page(relation.block(3)).unwrap().block().number(),
+        3
+    );
 }
 
 #[test]
@@ -85,7 +96,12 @@ fn a_restore_refuses_a_log_that_is_not_what_it_was_told() {
         ("whole", &whole[..], whole.len(), None),
         ("knowingly cut", cut, cut.len(), None),
         ("cut", cut, whole.len(), Some(ErrorKind::InvalidInput)),
-        ("flipped", &flipped[..], whole.len(), Some(ErrorKind::Damaged)),
+        (
+            "flipped",
+            &flipped[..],
+            whole.len(),
+            Some(ErrorKind::Damaged),
+        ),
     ] {
         let scratch = Scratch::new();
         let restore = Restore::begin(scratch.store()).unwrap();

@@ -54,7 +54,7 @@ fn the_gap_before_a_far_block_stays_a_hole_through_a_build_a_copy_and_recovery()
 
         let store = solo.as_ref().unwrap().store();
         let (copy, backend) = (
-            store.open_relation("copy").unwrap(),
+            store.existing_relation("copy").unwrap(),
             store.backend().unwrap(),
         );
         let first_bytes = [3, 4, FAR - 1, FAR].map(|at| backend.read(copy.block(at)).unwrap()[0]);

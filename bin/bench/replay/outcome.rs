@@ -75,7 +75,11 @@ impl Outcome {
             writes: writes(&|_| true),
             writes_by_role: WRITERS.map(|writer| writes(&|role| role == writer)),
             write_sizes,
-            cuts: Cut::ALL.into_iter().map(|cut| (cut, cuts(cut))).collect(),
+            cuts: Cut::ALL
+                .iter()
+                .copied()
+                .map(|cut| (cut, cuts(cut)))
+                .collect(),
             latency,
         }
     }

@@ -223,7 +223,7 @@ impl Plan {
         }
         options = setup.settings.apply(options)?;
         if !self.combines() {
-            for writer in Writer::ALL {
+            for &writer in Writer::ALL {
                 options = options.set(&format!("{}.budget", writer.name()), "0")?;
             }
         }
@@ -256,7 +256,7 @@ impl Plan {
 
 /// Also raises the other bounds that would stop a write short of that size.
 fn with_max_pages(mut options: Options, pages: u32) -> anyhow::Result<Options> {
-    for writer in Writer::ALL {
+    for &writer in Writer::ALL {
         let usual = Policy::default_for(writer);
         for (bound, value) in [
             ("max_pages", pages),

@@ -129,7 +129,7 @@ fn tuned(args: &Args) -> Result<Options> {
         options = options.set("max_relations", &(u64::from(args.tables) + 384).to_string())?;
     }
     if args.combine == Switch::Off {
-        for writer in Writer::ALL {
+        for &writer in Writer::ALL {
             options = options.set(&format!("{}.budget", writer.name()), "0")?;
         }
     }

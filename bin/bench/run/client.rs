@@ -111,12 +111,12 @@ pub fn serve(dir: &Path, number: usize) -> Result<()> {
                 relation,
                 pages,
                 flush,
-            } => append(&backend, &store.open_relation(&relation)?, pages, flush)?,
+            } => append(&backend, &store.existing_relation(&relation)?, pages, flush)?,
             Job::Scan { relation, blocks } => {
-                scan(&backend, &store.open_relation(&relation)?, blocks)?
+                scan(&backend, &store.existing_relation(&relation)?, blocks)?
             }
             Job::Vacuum { relation, blocks } => {
-                vacuum(&backend, &store.open_relation(&relation)?, blocks)?
+                vacuum(&backend, &store.existing_relation(&relation)?, blocks)?
             }
         };
         crew::say(&tally)?;

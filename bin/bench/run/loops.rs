@@ -61,7 +61,7 @@ pub struct Looper<'b> {
 
 impl<'b> Looper<'b> {
     pub fn new(backend: &'b Backend, number: usize, load: Load) -> Result<Self> {
-        let open = |name| backend.store().open_relation(name);
+        let open = |name| backend.store().existing_relation(name);
         let data = open(pages::DATA)?;
         let pages = data.pages()? as u32;
         if load.resident {

@@ -6,6 +6,8 @@ use super::{SIZE_CLASSES, actor, by_size_class, wal_since_checkpoint};
 use crate::common::human_bytes;
 use crate::format::{Table, human_time, latency, mean, percent};
 
+const CUTS: [Cut; Cut::ALL.len()] = *Cut::ALL.first_chunk().unwrap();
+
 pub fn render(stats: &Stats, residency: &[Residency]) -> String {
     let tables = [
         pool(stats),
@@ -146,8 +148,8 @@ fn write_sizes(stats: &Stats) -> Table {
 }
 
 fn cuts(stats: &Stats) -> Table {
-    by_actor(stats, "CUT SHORT BY", Cut::ALL.map(Cut::name), |io| {
-        Cut::ALL.map(|cause| {
+    by_actor(stats, "CUT SHORT BY", CUTS.map(Cut::name), |io| {
+        CUTS.map(|cause| {
             let found = io.cuts.iter().find(|(cut, _)| *cut == cause);
             found.map_or(0, |(_, count)| *count).to_string()
         })

@@ -206,7 +206,7 @@ impl Agent<'_> {
     fn audit(&self) -> Result<String> {
         assert_sound(&self.store);
         backup::audit(&self.store)?;
-        if let Ok(heap) = self.store.open_relation("heap") {
+        if let Ok(heap) = self.store.existing_relation("heap") {
             let pages = numbers(&self.store, &heap);
             let mut pairs = pages.iter().zip(1..);
             assert!(

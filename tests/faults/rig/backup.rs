@@ -48,7 +48,7 @@ pub fn audit(store: &Store) -> Result<()> {
     let dir = restored_dir(store);
     match Solo::open(&dir, &small("").create(false)) {
         Ok(restored) => {
-            let accounts = restored.store().open_relation("accounts")?;
+            let accounts = restored.store().existing_relation("accounts")?;
             assert_ne!(accounts.pages()?, 0);
             Bank::open(restored.store())?.audit(restored.store())?;
             churn::position(restored.store())?;

@@ -52,7 +52,7 @@ pub const STEPS: usize = SCRIPT.len();
 pub fn perform(store: &Store, index: usize) -> Result<()> {
     // Whole pages need more undo than a slot has of its own.
     let stamp = stamp(index).to_le_bytes().repeat(PAYLOAD_SIZE / 8);
-    let open = |name| store.open_relation(name);
+    let open = |name| store.existing_relation(name);
     match SCRIPT[index] {
         Step::Create(name) => store.create_relation(name).and_then(|_| store.flush()),
         Step::Write(name, fork, ref blocks) => {

@@ -225,7 +225,11 @@ impl Rig {
             assert!(found >= *acked, "transfers {found} to {acked} are lost");
             *acked = found;
         }
-        for role in Role::ALL.into_iter().filter(|&role| role != Role::Backend) {
+        for role in Role::ALL
+            .iter()
+            .copied()
+            .filter(|&role| role != Role::Backend)
+        {
             pid_of(&self.dir, role);
         }
     }

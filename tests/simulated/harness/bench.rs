@@ -50,7 +50,7 @@ impl Bench {
         disk.start_log();
         let (backend, relation) = (
             solo.store().backend()?,
-            solo.store().open_relation("bench")?,
+            solo.store().existing_relation("bench")?,
         );
         Ok(Self {
             backend,

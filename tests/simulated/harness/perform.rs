@@ -73,7 +73,7 @@ impl Performer<'_> {
     fn open(&self, Target(index, fork): Target) -> Result<Relation> {
         let tables = &self.ledger.latest().0;
         let name = tables.keys().nth(index % tables.len()).unwrap();
-        Ok(self.store.open_relation(name)?.fork(fork))
+        Ok(self.store.existing_relation(name)?.fork(fork))
     }
 
     fn create(&mut self, name: &str) -> Result<()> {
@@ -235,7 +235,7 @@ impl Performer<'_> {
             .attempt_durably(next, || self.store.drop_relation(&relation))?;
         refused(self.backend.read(relation.block(0)), ErrorKind::StaleHandle)?;
         refused(
-            self.store.open_relation(relation.name()),
+            self.store.existing_relation(relation.name()),
             ErrorKind::NotFound,
         )
     }

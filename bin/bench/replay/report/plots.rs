@@ -107,7 +107,7 @@ fn sizes(runs: &[Run]) -> Bars {
 fn cuts(runs: &[Run]) -> Bars {
     Bars {
         title: "Writes cut short",
-        legend: legend(Cut::ALL.map(|cut| cut.name())),
+        legend: legend(Cut::ALL.iter().copied().map(|cut| cut.name())),
         rows: bars(runs, |outcome| {
             let counts = outcome.cuts.iter().map(|&(_, writes)| writes);
             (

@@ -29,7 +29,7 @@ pub fn copy(bench: &Bench) -> Result<Vec<Value>> {
             Ok(json!({ "statement_s": statement, "source_bytes": pages * PAGE_SIZE as u64 }))
         };
         let figures = bench.capped(|| bench.measure(&store, work))?;
-        let copy = store.open_relation("copy")?;
+        let copy = store.existing_relation("copy")?;
         ensure!(
             copy.pages()? == pages,
             "the copy is not as long as its source"
