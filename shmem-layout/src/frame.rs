@@ -109,14 +109,17 @@ impl FrameState {
         self.is_dirty() && self.owner().is_none() && self.writer().is_none()
     }
 
+    #[inline]
     fn with_owner(self, owner: SlotId) -> Self {
         Self(self.0 | owner.code())
     }
 
+    #[inline]
     fn with_usage(self, usage: u32) -> Self {
         Self(self.0 & !(USAGE_MASK << USAGE_SHIFT) | usage << USAGE_SHIFT)
     }
 
+    #[inline]
     fn used(self, usage_max: u32) -> Self {
         if self.usage() < usage_max {
             self.with_usage(self.usage() + 1)
@@ -125,6 +128,7 @@ impl FrameState {
         }
     }
 
+    #[inline]
     fn dirtied(self) -> Self {
         Self(
             self.0

@@ -21,6 +21,7 @@ pub const MAX_NAME_BYTES: usize = row_length(255, 1);
 /// Counts of pages share their word with the key, so a stale handle can neither read nor move them.
 const KEY_SHIFT: u32 = 64 - RelationKey::BITS;
 
+#[inline]
 fn keyed(key: RelationKey, pages: u64) -> u64 {
     u64::from(key.0) << KEY_SHIFT | pages
 }

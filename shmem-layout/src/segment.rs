@@ -60,6 +60,7 @@ impl Geometry {
         self.relations + self.relations / 4 + 1
     }
 
+    #[inline]
     fn pages(&self) -> usize {
         self.frames + self.slots * UNDO_PAGES
     }

@@ -14,6 +14,9 @@ use crate::run::{Member, WalOutput};
 use crate::settings::{Key, Values};
 use crate::sys::monotonic_ns;
 
+/// More pollers than this would take the cores from those with work to do.
+const POLLING_GROUP_MAX: u64 = 16;
+
 /// Returns once the log is durable up to `lsn`.
 pub(crate) fn flush(member: &Member, lsn: u64) -> Result<()> {
     flush_after(member, lsn, || ())
@@ -27,9 +30,26 @@ pub(crate) fn commit(member: &Member, lsn: u64) -> Result<()> {
     }
     let started = monotonic_ns();
     head.wal.arrivals.fetch_add(1, Relaxed);
+    poll_while_others_flush(member, lsn);
     flush_after(member, lsn, || await_group(member))?;
     head.counters.commit_ns.record(monotonic_ns() - started);
     Ok(())
+}
+
+/// On a fast device, going to sleep and being woken takes about as long as the flush itself. So
+/// in a small group, followers only give up their turn while a leader works.
+fn poll_while_others_flush(member: &Member, lsn: u64) {
+    let wal = &member.head().wal;
+    let flush_ns = wal.flush_ns.load(Relaxed);
+    if flush_ns > member.head().get(Key::CommitDelay)
+        || wal.group_expected.load(Relaxed) > POLLING_GROUP_MAX
+    {
+        return;
+    }
+    let deadline = monotonic_ns() + 2 * flush_ns;
+    while wal.flushed() < lsn && wal.flush_lock.owner().is_some() && monotonic_ns() < deadline {
+        std::thread::yield_now();
+    }
 }
 
 /// Those whom the last flush released are probably on their way back. Waiting for them, but for
