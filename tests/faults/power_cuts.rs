@@ -9,7 +9,7 @@ use std::thread;
 use std::time::Duration;
 
 use crate::common::mounts::run;
-use crate::common::{Client, Me, Scratch, can_run, is_root, scale};
+use crate::common::{Client, Me, Scratch, can_run, is_root, scale, wait_until};
 use crate::rig::{EVERYTHING, Rig};
 
 /// `MILLPOND_REAL_POWER_CUTS` says how many.
@@ -34,7 +34,7 @@ fn nothing_acknowledged_is_lost_in_a_power_cut() {
 }
 
 fn cut_the_power(me: &Me) {
-    me.mount("/dev/shm", "64M");
+    me.mount("/dev/shm", "256M");
     let (image, disk) = (me.dir().join("image"), me.dir().join("disk"));
     File::create(&image).unwrap().set_len(256 << 20).unwrap();
     fs::create_dir(&disk).unwrap();
@@ -61,11 +61,22 @@ fn cut_the_power(me: &Me) {
         rig.work(EVERYTHING);
         (0..20).for_each(|_| rig.begin_all(EVERYTHING));
         thread::sleep(Duration::from_millis(random.u64(0..300)));
+        // ext4 can report success for a buffered sync that the shutdown interrupts. Without power,
+        // nobody would be left to hear that. The roles go on writing.
+        rig.stop_agents();
         run(Command::new("xfs_io")
             .args(["-x", "-c", "shutdown"])
             .arg(&disk));
         rig.crash();
-        run(Command::new("umount").arg(&disk));
+        // A role that was being started has the directory open, and finds nothing to join.
+        wait_until("the disk is unmounted", || {
+            let mut umount = Command::new("umount");
+            umount.arg(&disk).output().unwrap().status.success()
+        });
+        // Memory is lost too. The disk may come back as another device, and never find its segments.
+        for segment in fs::read_dir("/dev/shm").unwrap() {
+            fs::remove_file(segment.unwrap().path()).unwrap();
+        }
         mount();
         rig.assert_holds();
         rig.crash();

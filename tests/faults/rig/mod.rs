@@ -174,11 +174,16 @@ impl Rig {
         twin
     }
 
-    /// Kills the roles and the agents, whatever they are doing.
-    pub fn crash(&mut self) {
+    /// Freezes the agents, so that they report nothing more.
+    pub fn stop_agents(&mut self) {
         for agent in self.agents.iter_mut().flatten() {
             agent.signal(Signal::SIGSTOP);
         }
+    }
+
+    /// Kills the roles and the agents, whatever they are doing.
+    pub fn crash(&mut self) {
+        self.stop_agents();
         kill_group(&self.dir);
         (0..LANES).for_each(|lane| self.kill(lane));
         // An agent that was on its way in may have left a role behind.
