@@ -229,7 +229,7 @@ impl Frame {
 
     /// Shares the frame through `cell` of `me`'s shares, unless it is owned. The caller then
     /// confirms the tag, and that the returned state is valid.
-    #[inline]
+    #[inline(always)]
     #[must_use]
     pub fn try_share(
         &self,
@@ -264,7 +264,7 @@ impl Frame {
     ///
     /// There is no fence before the ring, which would double the cost of a hit. So an owner who
     /// starts to listen in that instant sleeps until its first timeout.
-    #[inline]
+    #[inline(always)]
     pub fn unshare(&self, shares: &Shares, cell: usize) {
         shares.withdraw(cell);
         self.bell.ring();

@@ -61,7 +61,7 @@ impl<'a> PageTable<'a> {
     }
 
     /// [`Self::find`], which shows each candidate to `glimpse` before it waits for its header.
-    #[inline]
+    #[inline(always)]
     pub fn find_with(&self, tag: Tag, glimpse: impl Fn(FrameId)) -> Option<FrameId> {
         self.chain(tag).take(UNLOCKED_PROBES).find(|&id| {
             glimpse(id);

@@ -54,7 +54,7 @@ impl Backend {
     }
 
     /// The block's tag, if an access to it needs nothing out of the ordinary.
-    #[inline]
+    #[inline(always)]
     fn plain_tag(&self, block: Block) -> Option<Tag> {
         block
             .tag_in(self.salt)
@@ -104,7 +104,7 @@ impl Backend {
     /// holds it, [`TooLarge`](ErrorKind::TooLarge) past [`MAX_READ_GUARDS`](crate::MAX_READ_GUARDS),
     /// and the retryable [`Deadlock`](ErrorKind::Deadlock) and
     /// [`PoolExhausted`](ErrorKind::PoolExhausted).
-    #[inline]
+    #[inline(always)]
     pub fn read(&self, block: Block) -> Result<PageRef<'_>> {
         let hit = self
             .plain_tag(block)
@@ -278,7 +278,7 @@ impl AsRef<[u8]> for PageRef<'_> {
 }
 
 impl Drop for PageRef<'_> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         if !self.backend.is_forked() {
             self.backend.pool.unshare(self.share);

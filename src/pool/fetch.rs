@@ -50,7 +50,7 @@ impl Pool {
     }
 
     /// Starts pulling a page's header and first line into the CPU's cache.
-    #[inline]
+    #[inline(always)]
     pub fn prefetch(&self, tag: Tag) -> Option<FrameId> {
         let segment = &self.member.segment;
         segment.table().find_with(tag, |id| {
@@ -64,8 +64,9 @@ impl Pool {
         })
     }
 
-    /// The whole of an uncontended hit.
-    #[inline]
+    /// The whole of an uncontended hit. Left to itself, the compiler makes it three nested calls,
+    /// which take as long as the work does.
+    #[inline(always)]
     pub fn share_if_resident(&self, tag: Tag, access: &Access<'_>) -> Option<Share> {
         let member = &self.member;
         let free = self.free_cells.get();
@@ -135,7 +136,7 @@ impl Pool {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn unshare(&self, share: Share) {
         let extra = &self.extra_guards[share.cell as usize % self.extra_guards.len()];
         if extra.get() > 0 {
