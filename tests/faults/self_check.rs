@@ -9,8 +9,11 @@ use crate::common::pond::{get, put};
 use crate::common::{Client, Me};
 use crate::rig::{Job, Rig};
 
-fn holds(rig: &mut Rig) -> bool {
-    panic::catch_unwind(AssertUnwindSafe(|| rig.assert_holds())).is_ok()
+#[track_caller]
+fn assert_objects(rig: &mut Rig, reason: &str) {
+    let verdict = panic::catch_unwind(AssertUnwindSafe(|| rig.assert_holds()));
+    let objection = verdict.unwrap_err().downcast::<String>().unwrap();
+    assert!(objection.contains(reason), "{objection}");
 }
 
 #[test]
@@ -19,29 +22,36 @@ fn the_rig_notices_lost_commits() {
     rig.crash();
     let earlier = rig.twin();
     rig.work(&[Job::Transfer]);
-    assert!(holds(&mut rig));
+    rig.assert_holds();
 
     rig.crash();
     fs::rename(rig.dir(), rig.dir().with_file_name("later")).unwrap();
     fs::rename(earlier.dir(), rig.dir()).unwrap();
-    assert!(!holds(&mut rig));
+    assert_objects(&mut rig, "transfers 86 to 172 are lost");
 }
 
 #[test]
-fn the_rig_notices_half_a_transfer_and_half_a_step_of_the_churn() {
-    let meddlers: [fn(&Me); 2] = [
-        |me| {
-            let store = Store::open(me.dir()).unwrap();
-            let count = store.relation("counts").unwrap().block(0);
-            let backend = store.backend().unwrap();
-            put(&backend, count, get(&backend, count) + 1).unwrap();
-        },
-        |me| drop(Store::open(me.dir()).unwrap().relation("churn b").unwrap()),
-    ];
-    for meddler in meddlers {
-        let mut rig = Rig::warm("");
-        assert!(holds(&mut rig));
-        Client::start(rig.dir(), meddler).finish();
-        assert!(!holds(&mut rig));
-    }
+fn the_rig_notices_half_a_transfer() {
+    let count_without_moving = |me: &Me| {
+        let store = Store::open(me.dir()).unwrap();
+        let count = store.relation("counts").unwrap().block(0);
+        let backend = store.backend().unwrap();
+        put(&backend, count, get(&backend, count) + 1).unwrap();
+    };
+    assert_objects(&mut after(count_without_moving), "after [87, 86,");
+}
+
+#[test]
+fn the_rig_notices_half_a_step_of_the_churn() {
+    let create_out_of_turn =
+        |me: &Me| drop(Store::open(me.dir()).unwrap().relation("churn b").unwrap());
+    assert_objects(&mut after(create_out_of_turn), "no step leaves");
+}
+
+/// A rig that held until `meddler` ran.
+fn after(meddler: fn(&Me)) -> Rig {
+    let mut rig = Rig::warm("");
+    rig.assert_holds();
+    Client::start(rig.dir(), meddler).finish();
+    rig
 }

@@ -1,7 +1,8 @@
 //! A client process that does one job after another for the rig.
 //!
 //! It hears `JOB NUMBER`, where the number is the churn's position. It says `acked N` and
-//! `step N` as things become durable, and ends each job with `done ...` or `failed KIND ...`.
+//! `step N` as things become durable, and ends each job with `done ...`, `failed KIND ...`
+//! or `panicked ...`.
 
 use millpond::{Change, ErrorKind, Result, RingKind, Store};
 
@@ -53,6 +54,10 @@ const TRANSFERS: u32 = 100;
 
 /// Takes the store's settings and the agent's lane as arguments.
 pub fn main(me: &Me) {
+    // The standard error is every test's, and would not show which one a panic belongs to.
+    std::panic::set_hook(Box::new(|panic| {
+        println!("panicked {}", panic.to_string().replace('\n', " "));
+    }));
     let mut agent = None;
     while let Some(line) = me.hear() {
         let (name, position) = line.split_once(' ').unwrap();

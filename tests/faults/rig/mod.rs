@@ -123,6 +123,7 @@ impl Rig {
                 ("step", next) => self.position = next.parse().unwrap(),
                 ("done", report) => return End::Done(report.to_owned()),
                 ("failed", error) => return End::Failed(error.to_owned()),
+                ("panicked", cause) => panic!("agent {lane}: {cause}"),
                 _ => panic!("agent {lane} says {line:?}"),
             }
         }
