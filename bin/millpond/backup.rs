@@ -329,7 +329,10 @@ fn warn(message: impl ToString) {
 fn warn_of_damage(report: &Report) {
     report.damage.iter().for_each(warn);
     if !report.log.is_whole() {
-        warn("the log is not whole, so changes made during the dump may be there in part");
+        warn(
+            "the log is not whole, so changes made during the dump may be there in part, \
+             and pages that were being written or dropped may read as zeros",
+        );
     }
 }
 

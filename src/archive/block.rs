@@ -64,6 +64,14 @@ pub(super) fn check_preamble(name: &str, bytes: &[u8]) -> Result<()> {
             ErrorKind::Damaged,
             "is cut short before its first block; use another copy",
         ),
+        _ if let Some(len) = text_before_preamble(bytes) => refuse(
+            ErrorKind::Damaged,
+            &format!(
+                "has {len} bytes of text before the archive, perhaps a shell's greeting; \
+                 cut them off with `tail -c +{}`",
+                len + 1
+            ),
+        ),
         _ => match Codec::of_file(bytes) {
             Codec::None => refuse(
                 ErrorKind::WrongFormat,
@@ -75,6 +83,11 @@ pub(super) fn check_preamble(name: &str, bytes: &[u8]) -> Result<()> {
             ),
         },
     }
+}
+
+fn text_before_preamble(bytes: &[u8]) -> Option<usize> {
+    let len = (bytes.windows(PREAMBLE_LEN)).position(|place| place == preamble())?;
+    (!bytes[..len].contains(&0)).then_some(len)
 }
 
 /// Seeded with the version, so that no block of a later format passes for one of ours.

@@ -16,6 +16,8 @@ use crate::{MAX_PAGES, RelationInfo};
 
 /// Documents are read into memory. This is room for over half a million relations.
 pub(super) const DOCUMENT_LEN_MAX: usize = 256 << 20;
+/// Twice the most relations that a store can have, since some may come and go during a dump.
+const LIST_LEN_MAX: u32 = 2 << 20;
 
 /// What a restore needs to bring a relation back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -199,7 +201,7 @@ fn decode_list<T>(
     decode: fn(&mut Fields<'_>) -> Option<T>,
 ) -> Option<Vec<T>> {
     let mut items = Vec::new();
-    for _ in 0..fields.u32()? {
+    for _ in 0..fields.u32().filter(|&count| count <= LIST_LEN_MAX)? {
         items.push(decode(fields)?);
     }
     Some(items)

@@ -270,19 +270,28 @@ impl<'a, 'r> Scan<'a, 'r> {
             (OnDamage::Note, None) => FIRST_BLOCK_WITHIN,
             _ => u64::MAX,
         };
+        let zeros_in = |bytes: &[u8]| bytes.iter().filter(|&&byte| byte == 0).count();
+        let mut zeros_passed = 0;
         while input.offset() <= limit {
-            let offset = input.offset();
-            let places = input.peek()?.windows(HEADER_LEN);
+            let (offset, window) = (input.offset(), input.peek()?);
+            let places = window.windows(HEADER_LEN);
             let tried = places.len();
             let found = places.enumerate().find_map(|(skipped, bytes)| {
                 let header = Header::decode(bytes)?;
-                // Until the id is known, only a block that lies where it says is surely ours.
                 let ours = match self.ledger.archive {
                     Some(archive) => header.archive == archive,
-                    None => header.offset == offset + skipped as u64,
+                    // A block of an archive that is stored in a page lies later than it says, and
+                    // behind more zeros than some text and a preamble have.
+                    None => {
+                        header.offset >= offset + skipped as u64
+                            || zeros_passed + zeros_in(&window[..skipped]) < PREAMBLE_LEN
+                    }
                 };
                 ours.then_some((skipped, header))
             });
+            if found.is_none() && zeros_passed < PREAMBLE_LEN {
+                zeros_passed += zeros_in(&window[..tried]);
+            }
             input.consume(found.map_or(tried, |(skipped, _)| skipped));
             if found.is_some() || tried == 0 {
                 return Ok(found.map(|(_, header)| header));

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::Codec;
-use super::block::{self, Entry, HEADER_LEN, Header, PREAMBLE_LEN};
+use super::block::{self, Entry, HEADER_LEN, Header};
 use super::documents::{Index, Section};
 use super::input::Input;
 use super::target::FileName;
@@ -255,7 +255,7 @@ fn open_regular(path: &Path) -> io::Result<File> {
 }
 
 fn first_bytes(file: &File) -> io::Result<Vec<u8>> {
-    let mut bytes = vec![0; PREAMBLE_LEN];
+    let mut bytes = vec![0; 512];
     let len = file.read_at(&mut bytes, 0)?;
     bytes.truncate(len);
     Ok(bytes)

@@ -117,6 +117,7 @@ impl<'t> Writer<'t> {
         ] {
             self.document(entry, &document)?;
         }
+        // A block's position is the data before it, and the trailer's says where to start reading.
         self.open = Some(Section {
             data_len: contents,
             ..Section::empty(Entry::Trailer, self.offset)

@@ -24,6 +24,14 @@ const NUMBER_MAX: u64 = 1 << 60;
 /// The fewest bytes of log that can bring in a relation.
 const BYTES_PER_LOGGED_RELATION: u64 = 42;
 
+fn check_in_range(what: &str, number: u64) -> Result<()> {
+    if number < NUMBER_MAX {
+        return Ok(());
+    }
+    let message = format!("no snapshot gives {number} as a {what}; restore from another copy");
+    Err(Error::new(ErrorKind::Damaged, message))
+}
+
 /// A store that is being made from what a [`Snapshot`](crate::Snapshot) gave.
 ///
 /// Pages and log can be written in any order, from any thread. The directory does not open as a
@@ -87,20 +95,20 @@ impl Restore {
         let made_dir = make_durably(path).map_err(refused)?;
         let directory = Arc::new(Directory::open(path, access).map_err(refused)?);
         let disk = Arc::new(RealDisk::new(Arc::clone(&directory)));
-        if !disk
-            .list(".")
-            .map_err(refused)?
-            .iter()
-            .all(|name| IGNORED_NAMES.contains(&name.as_str()))
-        {
-            return Err(occupied());
-        }
+        let check_empty = |but_for: &[&str]| {
+            let is_ignored = |name: &str| IGNORED_NAMES.contains(&name) || but_for.contains(&name);
+            let names = disk.list(".").map_err(refused)?;
+            (names.iter().all(|name| is_ignored(name)).then_some(())).ok_or_else(occupied)
+        };
+        check_empty(&[])?;
         directory
             .open_file(
                 RESTORING_NAME,
                 OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL,
             )
             .map_err(refused)?;
+        // The marker keeps later creators out, but one may have come since we looked.
+        check_empty(&[RESTORING_NAME]).inspect_err(|_| drop(disk.remove(RESTORING_NAME)))?;
         let litter = Litter {
             dir: Some(directory.path().to_owned()),
             made_dir,
@@ -174,13 +182,10 @@ impl Restore {
     /// [`InvalidInput`](ErrorKind::InvalidInput), [`DiskFull`](ErrorKind::DiskFull).
     pub fn write_pages(&self, id: u64, fork: Fork, first: u64, pages: &[u8]) -> Result<()> {
         self.check_not_forked()?;
-        let (count, fork) = (
-            whole_pages(first, pages)?,
-            ForkId::new(id % NUMBER_MAX, fork.index()),
-        );
+        check_in_range("relation id", id)?;
+        let (count, fork) = (whole_pages(first, pages)?, ForkId::new(id, fork.index()));
         for (block, page) in (first..).zip(pages.chunks_exact(PAGE_SIZE)) {
-            let Some(lsn) = page::check(page, fork, block).filter(|&lsn| lsn.max(id) < NUMBER_MAX)
-            else {
+            let Some(lsn) = page::check(page, fork, block).filter(|&lsn| lsn < NUMBER_MAX) else {
                 let message = format!(
                     "block {block} of relation {id} fails its checksum; restore from another copy"
                 );
@@ -207,7 +212,8 @@ impl Restore {
     /// [`DiskFull`](ErrorKind::DiskFull).
     pub fn write_log(&self, offset: u64, bytes: &[u8]) -> Result<()> {
         self.check_not_forked()?;
-        let written = write_all(&*self.log, &[bytes], offset.min(NUMBER_MAX)).into_result();
+        check_in_range("place in the log", offset)?;
+        let written = write_all(&*self.log, &[bytes], offset).into_result();
         written
             .map(drop)
             .map_err(|cause| failed(&*self.disk, "write", RESTORING_NAME, cause))
@@ -226,6 +232,7 @@ impl Restore {
         self.check_not_forked()?;
         let mut control = Control::decode(manifest, Path::new("the snapshot's manifest"))?;
         (control.clean, control.wal_end) = (false, control.redo);
+        // A copy keeps its holes, so the lengths of the original's files say nothing about it.
         control.synced.clear();
         let written = self
             .log

@@ -12,8 +12,11 @@ use crate::io::{AlignedBuffer, DIRECT_ALIGN};
 use crate::recovery::Outline;
 use crate::run::{Member, Run};
 use crate::wal::record::Record;
-use crate::wal::{self, Reader};
+use crate::wal::{self, Entry, Reader};
 use crate::{Context, Error, ErrorKind, Fork, MAX_PAGES, PAGE_SIZE, RelationInfo, Result, change};
+
+/// Each batch after the first is what was bulk-built while the one before was copied.
+const BATCHES_MAX: usize = 100;
 
 /// Keeps the WAL from being recycled, until it is dropped, its process dies or it is too old.
 #[derive(Debug)]
@@ -76,8 +79,9 @@ pub struct Snapshot {
     /// The catalog as of `end`.
     outline: Outline,
     end: u64,
-    /// The relations that have been given out, by id. `None` before the first batch.
-    given: Option<BTreeMap<u64, RelationInfo>>,
+    /// How many batches have been given out, and the last of them by id.
+    batches: usize,
+    batch: BTreeMap<u64, RelationInfo>,
     is_complete: bool,
     files: BTreeSet<FileId>,
     /// Pages that were torn or missing, and that only the log can vouch for.
@@ -94,19 +98,14 @@ impl Snapshot {
         let control = Control::read(&*run.files.disk)?;
         let _ = hold.compare_exchange(held, control.redo, SeqCst, SeqCst);
         shmem_layout::crash_point!("snapshot.held");
-        // A copy keeps its holes, so the lengths of these files say nothing about it.
-        let manifest = Control {
-            synced: BTreeMap::new(),
-            ..control.clone()
-        }
-        .encode();
         Ok(Self {
             hold: Hold(member),
-            manifest,
+            manifest: control.encode(),
             outline: Outline::of(&control),
             end: control.redo,
             control,
-            given: None,
+            batches: 0,
+            batch: BTreeMap::new(),
             is_complete: false,
             files: BTreeSet::new(),
             suspects: Mutex::default(),
@@ -123,62 +122,69 @@ impl Snapshot {
     /// batch before asking for the next.
     ///
     /// # Errors
-    /// If the WAL cannot be flushed or read.
+    /// If the WAL cannot be flushed or read. [`SnapshotTooOld`](ErrorKind::SnapshotTooOld) also if
+    /// there are still new relations after 100 batches.
     pub fn next_relations(&mut self) -> Result<Option<Vec<RelationInfo>>> {
         self.hold.check()?;
-        let batch = match self.given {
-            None => self.outline.relations.values().cloned().collect(),
-            Some(_) if self.is_complete => return Ok(None),
-            Some(_) => {
-                self.catch_up()?;
-                let built = std::mem::take(&mut self.outline.built);
-                let built: Vec<_> = built
-                    .iter()
-                    .filter_map(|id| self.outline.relations.get(id))
-                    .cloned()
-                    .collect();
-                self.is_complete = built.is_empty();
-                if self.is_complete {
-                    return Ok(None);
-                }
-                built
-            }
+        let batch: Vec<_> = match self.batches {
+            _ if self.is_complete => return Ok(None),
+            0 => self.outline.relations.values().cloned().collect(),
+            _ => self.catch_up()?,
         };
-        self.files = self
-            .hold
-            .0
-            .files()
-            .list()?
-            .into_iter()
-            .chain(self.control.synced.keys().copied())
-            .collect();
-        self.given.get_or_insert_default().extend(
-            batch
-                .iter()
-                .map(|relation: &RelationInfo| (relation.id, relation.clone())),
-        );
+        self.is_complete = self.batches > 0 && batch.is_empty();
+        if self.is_complete {
+            return Ok(None);
+        }
+        let present = self.hold.0.files().list()?.into_iter();
+        self.files = present.chain(self.control.synced.keys().copied()).collect();
+        self.batches += 1;
+        self.batch = batch.iter().map(|info| (info.id, info.clone())).collect();
         Ok(Some(batch))
     }
 
-    /// Follows the log to its tail, which is past every page that has been read.
-    fn catch_up(&mut self) -> Result<()> {
+    /// Follows the log until it is past every page that has been read, and returns the relations
+    /// that were bulk-built on the way.
+    fn catch_up(&mut self) -> Result<Vec<RelationInfo>> {
         let member = &self.hold.0;
         let tail = member.head().wal.tail();
         wal::flush(member, tail)?;
         let mut reader = Reader::new(member.files(), self.control.salt, self.end..tail);
-        while self.outline.note_all(&reader.next_batch()?) {}
-        self.end = reader.position;
-        self.hold.check()?;
-        if self.end < tail {
-            Err(wal::damage(member.files(), self.end, "is damaged"))
-        } else {
-            Ok(())
+        let (mut outline, mut batch_has_changed) = (self.outline.clone(), self.batches == 1);
+        while let entries = reader.next_batch()?
+            && outline.note_all(&entries)
+        {
+            let alters_batch =
+                |entry: &Entry| entry.record.alters(|id| self.batch.contains_key(&id));
+            batch_has_changed = batch_has_changed || entries.iter().any(alters_batch);
         }
+        self.hold.check()?;
+        if reader.position < tail {
+            return Err(wal::damage(member.files(), reader.position, "is damaged"));
+        }
+        // Then its files were as of `end`, and the batches before it were read earlier still.
+        if !batch_has_changed {
+            return Ok(Vec::new());
+        }
+        let built = std::mem::take(&mut outline.built).into_iter();
+        let built: Vec<_> = built
+            .filter_map(|id| outline.relations.get(&id).cloned())
+            .collect();
+        if self.batches == BATCHES_MAX && !built.is_empty() {
+            let message = "relations are being bulk-built faster than the snapshot copies them; \
+                           copy faster, or pause those builds";
+            return Err(Error::new(ErrorKind::SnapshotTooOld, message));
+        }
+        (self.outline, self.end) = (outline, tail);
+        Ok(built)
     }
 
-    fn given(&self, id: u64) -> Result<&RelationInfo> {
-        self.given.as_ref().and_then(|given| given.get(&id)).filter(|_| !self.is_complete).ok_or_else(|| {
-            let message = format!("relation {id} is not one to copy now; copy each batch from `next_relations` before asking for the next");
+    fn relation_to_copy(&self, id: u64) -> Result<&RelationInfo> {
+        let relation = self.batch.get(&id).filter(|_| !self.is_complete);
+        relation.ok_or_else(|| {
+            let message = format!(
+                "relation {id} is not one to copy now; \
+                 copy each batch from `next_relations` before asking for the next"
+            );
             Error::new(ErrorKind::InvalidInput, message)
         })
     }
@@ -186,10 +192,13 @@ impl Snapshot {
     /// The blocks of a fork that must be copied. The rest are holes.
     ///
     /// # Errors
-    /// [`InvalidInput`](ErrorKind::InvalidInput) for a relation that no batch had.
+    /// [`InvalidInput`](ErrorKind::InvalidInput) for a relation that is not in the last batch.
     pub fn extents(&self, id: u64, fork: Fork) -> Result<Vec<Range<u64>>> {
         self.hold.check()?;
-        let (files, pages) = (self.hold.0.files(), self.given(id)?.pages[fork.index()]);
+        let (files, pages) = (
+            self.hold.0.files(),
+            self.relation_to_copy(id)?.pages[fork.index()],
+        );
         let fork = ForkId::new(id, fork.index());
         let mut extents = Vec::new();
         for &file in self.files.range(fork.file_of(0)..=fork.file_of(MAX_PAGES)) {
@@ -214,7 +223,7 @@ impl Snapshot {
     /// [`InvalidInput`](ErrorKind::InvalidInput), [`Io`](ErrorKind::Io).
     pub fn read(&self, id: u64, fork: Fork, first: u64, pages: &mut [u8]) -> Result<()> {
         self.hold.check()?;
-        self.given(id)?;
+        self.relation_to_copy(id)?;
         let (member, fork, count) = (
             &self.hold.0,
             ForkId::new(id, fork.index()),

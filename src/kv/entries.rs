@@ -33,6 +33,12 @@ impl Entries {
         self.places.clear();
     }
 
+    /// Makes room for about `bytes` of small entries.
+    pub fn reserve(&mut self, bytes: usize) {
+        self.bytes.reserve(bytes + 256);
+        self.places.reserve(bytes / 64);
+    }
+
     #[inline]
     pub fn push(&mut self, entry: Entry<'_>) {
         let key = self.bytes.len();

@@ -25,7 +25,8 @@ const END_AT: usize = 16;
 const FREE_AT: usize = 20;
 
 /// How long a change waits for the header before it lets go of its leaves. A check holds the
-/// header while it reads leaves, against the lock order, and must not wait for them for ever.
+/// header while it reads leaves, and a batch that hands over its lanes may hold a later map's.
+/// Both go against the lock order, and must not be waited on for ever.
 const PATIENCE: Duration = Duration::from_millis(2);
 
 fn lane_at(lane: u32) -> usize {

@@ -6,7 +6,7 @@ use std::ops::{Bound, RangeBounds};
 use super::chain::Large;
 use super::check::{self, Report};
 use super::load::Loader;
-use super::scan::Scan;
+use super::scan::{Scan, just_after};
 use super::tree::Tree;
 use super::write::{self, Action, Step, Verdict};
 use super::{check_key, header};
@@ -192,14 +192,13 @@ impl Map {
         backend: &'a Backend,
         range: impl RangeBounds<K>,
     ) -> Scan<'a> {
-        let just_after = |key: &K| [key.as_ref(), &[0]].concat();
         let from = match range.start_bound() {
             Bound::Included(key) => key.as_ref().to_vec(),
-            Bound::Excluded(key) => just_after(key),
+            Bound::Excluded(key) => just_after(key.as_ref()),
             Bound::Unbounded => Vec::new(),
         };
         let to = match range.end_bound() {
-            Bound::Included(key) => Some(just_after(key)),
+            Bound::Included(key) => Some(just_after(key.as_ref())),
             Bound::Excluded(key) => Some(key.as_ref().to_vec()),
             Bound::Unbounded => None,
         };

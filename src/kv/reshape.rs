@@ -131,7 +131,7 @@ impl Edit<'_> {
     fn lock_parent(&mut self, tree: &Tree, child: &Node<'_>) -> Result<(Held, usize)> {
         let target = Target::At(child.span.low);
         let (mut number, mut above) = (ROOT, u8::MAX);
-        loop {
+        let index = loop {
             let shared;
             let node = match self.held(tree, number) {
                 Some(page) => self.node(tree, page)?,
@@ -149,12 +149,12 @@ impl Edit<'_> {
             if level - 1 > child.span.level {
                 (number, above) = (next, level);
             } else if next == child.number && node.entry(index)?.key == child.span.low {
-                break Ok(index);
+                break index;
             } else {
-                break Err(node.damaged("does not point to its child"));
+                return Err(node.damaged("does not point to its child"));
             }
-        }
-        .and_then(|index| Ok((self.lock(tree, number)?, index)))
+        };
+        Ok((self.lock(tree, number)?, index))
     }
 
     /// Restores rule 5 for a node that has shrunk from `used_before` bytes, and saves a page if

@@ -5,13 +5,19 @@ use std::iter::FusedIterator;
 
 use super::chain::Large;
 use super::entries::Entries;
-use super::node::{Entry, Node};
+use super::node::{self, Entry, Node};
 use super::tree::{Target, Tree};
 use crate::{Backend, Block, PAYLOAD_SIZE, PageRef, Result};
 
-/// How many bytes a scan copies at a time: little at first, in case it is a short one.
-const FETCH_MIN: usize = 2 << 10;
+/// How many bytes a scan copies at first. Then it takes a leaf at a time, and later half as much
+/// again as it has copied, so that one which is dropped early has wasted little.
+const FETCH_FIRST: usize = 2 << 10;
 const FETCH_MAX: usize = 256 << 10;
+
+/// The least key that sorts after `key`.
+pub(super) fn just_after(key: &[u8]) -> Vec<u8> {
+    [key, &[0]].concat()
+}
 
 /// The entries of a range of keys, from either end.
 ///
@@ -48,6 +54,7 @@ pub struct Scan<'a> {
     /// Entries fetched at each [`End`], in the order in which that end gives them.
     fetched: [Entries; 2],
     fetch_bytes: usize,
+    copied_bytes: usize,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -71,7 +78,8 @@ impl<'a> Scan<'a> {
             to,
             exhausted,
             fetched: Default::default(),
-            fetch_bytes: FETCH_MIN,
+            fetch_bytes: FETCH_FIRST,
+            copied_bytes: 0,
         }
     }
 
@@ -122,6 +130,7 @@ impl<'a> Scan<'a> {
     fn fetch(&mut self, end: End) -> Result<()> {
         let (tree, backend) = (self.tree, self.backend);
         self.fetched[end as usize].clear();
+        self.fetched[end as usize].reserve(self.fetch_bytes);
         let mut following = Vec::new();
         let link = tree.descend(backend, self.target(end), |parent, index| {
             following = self.following(end, parent, index)?;
@@ -138,7 +147,8 @@ impl<'a> Scan<'a> {
                 }
             }
         }
-        self.fetch_bytes = FETCH_MAX.min(self.fetch_bytes * 4);
+        self.copied_bytes += self.fetched[end as usize].bytes();
+        self.fetch_bytes = (self.copied_bytes / 2).clamp(PAYLOAD_SIZE, FETCH_MAX);
         Ok(())
     }
 
@@ -176,11 +186,15 @@ impl<'a> Scan<'a> {
     /// Fetches from `page` and narrows the range. False if that is not the next leaf.
     fn copy_leaf(&mut self, end: End, page: PageRef<'_>) -> Result<bool> {
         let (tree, backend) = (self.tree, self.backend);
+        node::warm(&page);
         let Some(leaf) = tree.node_for(self.target(end), 0, page.block().number(), &page) else {
             return Ok(false);
         };
         let (first, past) = self.ranks(&leaf)?;
         let mut indexes = first..past;
+        if self.copied_bytes > 0 {
+            leaf.warm_cells(indexes.clone());
+        }
         let fetched = &mut self.fetched[end as usize];
         let mut last: Option<&[u8]> = None;
         while fetched.bytes() < self.fetch_bytes
@@ -216,7 +230,7 @@ impl<'a> Scan<'a> {
 
         let stopped_at = last.filter(|_| !indexes.is_empty());
         match (end, stopped_at, leaf.span.high) {
-            (End::Front, Some(last), _) => self.from = [last, &[0]].concat(),
+            (End::Front, Some(last), _) => self.from = just_after(last),
             (End::Front, None, Some(high)) => high.clone_into(&mut self.from),
             (End::Front, None, None) => self.exhausted = true,
             (End::Back, _, _) => self.to = Some(stopped_at.unwrap_or(leaf.span.low).to_vec()),

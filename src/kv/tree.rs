@@ -160,7 +160,7 @@ impl Tree {
                             continue;
                         }
                     }
-                    // It has become one of the leaves that the caller holds.
+                    // A pointer to one of the leaves that the caller holds is a bad one too.
                     Err(error) if error.kind() == ErrorKind::OwnPage => {}
                     Err(error) => return Err(error),
                 }

@@ -98,9 +98,12 @@ pub(super) fn run(
             _ => return Err(error),
         }
     };
-    // With nothing written, the LSN still covers the values that the verdict rests on.
-    if durability == Durability::Immediate {
-        backend.flush(lsn)?;
+    match durability {
+        // Bulk-loaded pages have no LSN, and the record that names their map may be unflushed.
+        Durability::Immediate if lsn == Lsn::ZERO => backend.store().flush()?,
+        // With nothing written, the LSN still covers the values that the verdict rests on.
+        Durability::Immediate => backend.flush(lsn)?,
+        Durability::Deferred => {}
     }
     Ok(verdict)
 }

@@ -18,7 +18,7 @@ pub(crate) struct Cut {
 ///
 /// A checkpoint's catalog may already reflect some records after its redo point. Noting them
 /// again does no harm: growth takes the larger size, and a truncation sets it.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Outline {
     pub relations: BTreeMap<u64, RelationInfo>,
     pub next_id: u64,

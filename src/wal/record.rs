@@ -152,6 +152,20 @@ pub(crate) enum Record<'a> {
     },
 }
 
+impl Record<'_> {
+    /// Whether it alters a relation that existed before it, and whose id `is_wanted`.
+    pub fn alters(&self, is_wanted: impl Fn(u64) -> bool) -> bool {
+        match *self {
+            Record::Change(mut pages) => pages.any(|page| is_wanted(page.fork.relation())),
+            Record::Extend { fork, .. } | Record::Truncate { fork, .. } => {
+                is_wanted(fork.relation())
+            }
+            Record::Drop { relation } => is_wanted(relation),
+            Record::Publish(_) => false,
+        }
+    }
+}
+
 /// The pages of a change.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct PageChanges<'a>(Fields<'a>);

@@ -231,6 +231,23 @@ fn a_directory_that_lost_a_file_keeps_the_rest() {
 }
 
 #[test]
+fn salvage_gets_past_bytes_added_or_removed_at_the_start() {
+    let sample = Sample::small();
+    let sound = sample.dump(Codec::Zstd);
+    let greeted = [b"Welcome back!\n", &sound[..]].concat();
+    for archive in sample.both_ways(&greeted) {
+        assert!((sample.refuse(archive, ErrorKind::Damaged)).contains("`tail -c +15`"));
+    }
+    let lectured = [&b"Read the notice.\n".repeat(500), &sound[..]].concat();
+    for bytes in [&greeted, &lectured, &sound[5..]] {
+        for archive in sample.both_ways(bytes) {
+            let (_, restored) = sample.restore(archive.salvage(true));
+            assert!(restored == sample.contents_only(&["first", "second", "third"]));
+        }
+    }
+}
+
+#[test]
 fn an_archive_stored_in_a_relation_is_not_taken_for_the_outer_one() {
     let inner = Sample::empty();
     inner.store().relation("inner").unwrap();

@@ -1,9 +1,10 @@
 //! Narrow windows that random runs seldom hit.
 
 use millpond::lab::{Fault, SimDisk, Solo};
-use millpond::{ErrorKind, Options, Outcome, PAYLOAD_SIZE, Restore, Store};
+use millpond::{ErrorKind, Options, Outcome, PAYLOAD_SIZE, Relation, Restore, Store};
 
 use crate::common::Scratch;
+use crate::common::pond::put;
 
 fn open(disk: &SimDisk) -> Solo {
     let options = Options::new().pool_size(512 << 10);
@@ -109,4 +110,39 @@ fn a_restore_refuses_a_log_that_is_not_what_it_was_told() {
         let finished = restore.finish(&manifest, len as u64, None);
         assert_eq!(finished.err().map(|error| error.kind()), refusal, "{case}");
     }
+}
+
+/// Takes a snapshot, during each batch of which a relation is built and `meddle` gets the one from
+/// before. Gives the count of batches and the relations that the snapshot holds.
+fn snapshot_amid_builds(meddle: fn(&Store, &Relation)) -> millpond::Result<(usize, usize)> {
+    let solo = open(&SimDisk::new(5));
+    let store = solo.store();
+    let (mut snapshot, mut batches, mut newest) = (store.snapshot()?, 0, None);
+    while snapshot.next_relations()?.is_some() {
+        batches += 1;
+        let mut builder = store.build(&batches.to_string())?;
+        builder.write(0, b"built")?;
+        if let Some(earlier) = newest.replace(builder.publish()?) {
+            meddle(store, &earlier);
+        }
+    }
+    Ok((batches, snapshot.finish()?.relations().len()))
+}
+
+#[test]
+fn a_snapshot_ends_although_bulk_builds_never_do() {
+    assert_eq!(snapshot_amid_builds(|_, _| ()).unwrap(), (2, 1));
+
+    let overtaken = snapshot_amid_builds(|store, earlier| store.drop_relation(earlier).unwrap());
+    assert_eq!(overtaken.unwrap_err().kind(), ErrorKind::SnapshotTooOld);
+}
+
+#[test]
+fn a_snapshot_follows_the_log_past_a_change_to_what_it_is_copying() {
+    let change_the_first = |store: &Store, earlier: &Relation| {
+        if earlier.name() == "1" {
+            put(&store.backend().unwrap(), earlier.block(0), 7).unwrap();
+        }
+    };
+    assert_eq!(snapshot_amid_builds(change_the_first).unwrap(), (3, 2));
 }
