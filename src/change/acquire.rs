@@ -99,6 +99,9 @@ impl OpenChange {
     fn make_way(&mut self, pool: &Pool, tag: Tag, access: &Access<'_>) -> Result<ForkRef> {
         let (member, relations) = (&pool.member, pool.member.segment.relations());
         let (entry, holding) = (relations.entry(tag.key()), self.len - self.released);
+        if holding == 0 {
+            pool.stand_back(access);
+        }
         if holding == 0 && self.is_throttled {
             super::throttle::await_room(member, access.deadline)?;
             self.is_throttled = false;

@@ -1,13 +1,11 @@
 //! The clock sweep.
 
-use std::time::{Duration, Instant};
-
-use shmem_layout::{FrameId, MAX_USAGE, Message, Segment, Sweep, Tag, Waiting, crash_point};
+use shmem_layout::{FrameId, MAX_USAGE, Message, Segment, Sweep, Tag, crash_point};
 
 use super::{Access, Pool};
 use crate::settings::{Key, Values};
 use crate::writeback::Order;
-use crate::{Error, ErrorKind, Result, Role, Writer};
+use crate::{Result, Role, Writer};
 
 const MAX_SPARES: usize = 32;
 
@@ -36,7 +34,10 @@ impl Pool {
                 frame.release();
             }
         }
-        let id = self.find_victim(access)?;
+        let id = match self.sweep(access)? {
+            Some(victim) => victim,
+            None => self.await_victim(access)?,
+        };
         if self.member.segment.frame(id).state().is_valid() {
             self.member.counters(access.context()).evictions.add(1);
         }
@@ -95,35 +96,8 @@ impl Pool {
             .is_empty())
     }
 
-    fn find_victim(&self, access: &Access<'_>) -> Result<FrameId> {
-        if let Some(id) = self.sweep(access)? {
-            return Ok(id);
-        }
-        let (member, patience) = (&self.member, self.member.head().duration(Key::PoolWait));
-        let deadline = access
-            .deadline
-            .into_iter()
-            .chain([Instant::now() + patience])
-            .min();
-        while !crate::run::is_overdue(deadline) {
-            member.slot().set_waiting(Some(Waiting::FreeFrame));
-            member.rescue();
-            std::thread::sleep(Duration::from_millis(1));
-            member.slot().set_waiting(None);
-            member.run.check()?;
-            if let Some(id) = self.sweep(access)? {
-                return Ok(id);
-            }
-        }
-        let frames = member.segment.geometry().frames;
-        let message = format!(
-            "all {frames} frames of the pool are in use; hold fewer pages and try again, or raise pool_size"
-        );
-        Err(Error::new(ErrorKind::PoolExhausted, message))
-    }
-
     /// Moves the hand until it finds a victim, or has had time to age every frame to zero.
-    fn sweep(&self, access: &Access<'_>) -> Result<Option<FrameId>> {
+    pub(super) fn sweep(&self, access: &Access<'_>) -> Result<Option<FrameId>> {
         let (member, head) = (&self.member, self.member.head());
         let (frames, window) = (
             member.segment.geometry().frames as u64,

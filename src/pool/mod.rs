@@ -1,6 +1,7 @@
 //! Getting pages into frames, and frames for pages.
 
 mod evict;
+mod exhaustion;
 mod fetch;
 mod load;
 mod ring;
@@ -31,6 +32,8 @@ pub(crate) struct Pool {
     free_cells: Cell<u64>,
     /// For each cell, how many guards use it beyond the first.
     extra_guards: [Cell<u32>; SHARE_CELLS],
+    /// We ended a jam of the pool with an error, and have not stood back since.
+    gave_way: Cell<bool>,
 }
 
 /// How a page is asked for.
@@ -68,6 +71,7 @@ impl Pool {
             spare: RefCell::default(),
             free_cells: Cell::new(!(1 << COPY_CELL)),
             extra_guards: std::array::from_fn(|_| Cell::new(0)),
+            gave_way: Cell::new(false),
         }
     }
 

@@ -1,5 +1,6 @@
 //! Running out of WAL, frames and file descriptors.
 
+use std::sync::Barrier;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::thread;
 use std::time::Duration;
@@ -92,6 +93,40 @@ fn with_every_frame_pinned_one_more_is_a_retryable_error() {
     assert_mentions(&error, &["pool_size"]);
     guards.pop();
     assert_eq!(number_in(&read(64).unwrap()), 65);
+}
+
+#[test]
+fn writers_who_jam_the_pool_give_way_without_waiting_for_pool_wait() {
+    let pond = Pond::new("pool_size=512K pool_wait=60min");
+    let relation = numbered(&pond, "r", 4 * 20);
+    let (everyone_has_sixteen, refusals) = (Barrier::new(4), AtomicU64::new(0));
+    thread::scope(|scope| {
+        for writer in 0..4 {
+            let (backend, relation) = (pond.backend().unwrap(), &relation);
+            let (everyone_has_sixteen, refusals) = (&everyone_has_sixteen, &refusals);
+            scope.spawn(move || {
+                let attempt = |is_first: bool| {
+                    let change = backend.change()?;
+                    for (held, block) in relation.blocks(writer * 20..writer * 20 + 20).enumerate()
+                    {
+                        if is_first && held == 16 {
+                            everyone_has_sixteen.wait();
+                        }
+                        change.page(block)?.write(0, &[0; 8])?;
+                    }
+                    change.commit()
+                };
+                let mut outcome = attempt(true);
+                while outcome.is_err() {
+                    refused(outcome, ErrorKind::PoolExhausted);
+                    refusals.fetch_add(1, Relaxed);
+                    outcome = attempt(false);
+                }
+            });
+        }
+    });
+    assert_ne!(refusals.into_inner(), 0);
+    assert_eq!(numbers(&pond, &relation), [0; 4 * 20]);
 }
 
 #[test]

@@ -1,0 +1,105 @@
+//! What happens when every frame is in use.
+//!
+//! Backends that each hold some pages and want more can jam the pool. The highest slot among them
+//! gives way at once, as in a cycle of waits, and stays out until the others have their frames.
+
+use std::collections::{BTreeSet, HashSet};
+use std::time::{Duration, Instant};
+
+use shmem_layout::{FrameId, Segment, SlotId, Waiting};
+
+use super::{Access, Pool};
+use crate::run::is_overdue;
+use crate::settings::{Key, Values};
+use crate::{Error, ErrorKind, Result};
+
+const BETWEEN_SWEEPS: Duration = Duration::from_micros(200);
+const LONGEST_SLEEP: Duration = Duration::from_millis(16);
+
+impl Pool {
+    /// Sweeps again and again, until there is a victim or no hope of one.
+    #[cold]
+    pub(super) fn await_victim(&self, access: &Access<'_>) -> Result<FrameId> {
+        let (member, deadline) = (&self.member, self.end_of_patience(access));
+        let started = Instant::now();
+        while !is_overdue(deadline) {
+            member.slot().set_waiting(Some(Waiting::FreeFrame));
+            member.rescue();
+            std::thread::sleep((started.elapsed() / 4).clamp(BETWEEN_SWEEPS, LONGEST_SLEEP));
+            let must_give_way = who_must_give_way(&member.segment) == Some(member.id);
+            member.slot().set_waiting(None);
+            member.run.check()?;
+            if let Some(id) = self.sweep(access)? {
+                return Ok(id);
+            }
+            if must_give_way {
+                self.gave_way.set(true);
+                break;
+            }
+        }
+        let frames = member.segment.geometry().frames;
+        let message = format!(
+            "all {frames} frames of the pool are in use; hold fewer pages and try again, or raise pool_size"
+        );
+        Err(Error::new(ErrorKind::PoolExhausted, message))
+    }
+
+    /// After giving way, waits until nobody wants a frame. The caller's change holds no page.
+    #[inline]
+    pub fn stand_back(&self, access: &Access<'_>) {
+        if self.gave_way.get() {
+            self.await_calm(access);
+        }
+    }
+
+    #[cold]
+    fn await_calm(&self, access: &Access<'_>) {
+        self.gave_way.set(false);
+        let (member, deadline) = (&self.member, self.end_of_patience(access));
+        // The others may be waiting for our read guards.
+        let mut is_calm = member.shares().held().next().is_some();
+        while !is_calm && !is_overdue(deadline) {
+            // By chance, so that those who gave way do not all come back together.
+            std::thread::sleep(LONGEST_SLEEP.mul_f32(fastrand::f32()));
+            let mut slots = member.segment.used_slots();
+            is_calm =
+                !slots.any(|(id, _)| wait_of(&member.segment, id) == Some(Waiting::FreeFrame));
+        }
+    }
+
+    fn end_of_patience(&self, access: &Access<'_>) -> Option<Instant> {
+        let patience = Instant::now() + self.member.head().duration(Key::PoolWait);
+        access.deadline.into_iter().chain([patience]).min()
+    }
+}
+
+fn wait_of(segment: &Segment, slot: SlotId) -> Option<Waiting> {
+    segment.slot(slot).waiting().map(|(waiting, _)| waiting)
+}
+
+/// The highest holder that wants another frame, if every frame is held and every holder waits.
+fn who_must_give_way(segment: &Segment) -> Option<SlotId> {
+    let (mut holders, mut shared) = (BTreeSet::new(), HashSet::new());
+    for (id, _) in segment.used_slots() {
+        for (_, frame) in segment.shares()[id.index()].held() {
+            holders.insert(id);
+            shared.insert(frame.index());
+        }
+    }
+    for (id, frame) in segment.frames() {
+        match frame.state().owner() {
+            Some(owner) => _ = holders.insert(owner),
+            None if shared.contains(&id.index()) => {}
+            None => return None,
+        }
+    }
+    let mut highest = None;
+    for holder in holders {
+        match wait_of(segment, holder)? {
+            Waiting::FreeFrame => highest = Some(holder),
+            Waiting::Page(..) | Waiting::Readers(_) => {}
+            _ => return None,
+        }
+    }
+    highest
+}
