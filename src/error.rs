@@ -100,6 +100,8 @@ error_kinds! {
     Io,
     /// Stored data fails its checks.
     Damaged,
+    /// The caller asked for the work to end early.
+    Cancelled,
 }
 
 /// A failure. It displays as one line that gives the cause and the remedy.

@@ -19,6 +19,7 @@ use serde_json::{Value, json};
 
 use crate::common::{human_bytes, printable, stdout_has_no_reader};
 use crate::format::{Format, Table, progress_bar};
+use crate::interrupt;
 use crate::target::Target;
 
 /// The most that an ordinary user may ask for. The default of 64 KiB costs a wake-up per block.
@@ -99,7 +100,11 @@ struct Jobs {
 
 impl Dump {
     fn run(self) -> Result<ExitCode> {
-        let path = self.file.as_deref().filter(|&path| path != "-");
+        let is_standard_output = |path: &Path| path == "-" || path == "/dev/stdout";
+        let path = self
+            .file
+            .as_deref()
+            .filter(|&path| !is_standard_output(path));
         if path.is_none() {
             self.check_standard_output()?;
         }
@@ -110,6 +115,9 @@ impl Dump {
             dump = dump.jobs(jobs);
         }
         let store = self.target.open()?;
+        if path.is_some_and(|path| !is_pipe_or_device(path)) {
+            dump = dump.cancel_on(interrupt::watch()?);
+        }
         let outcome = match (path, self.layout) {
             (Some(path), Layout::Directory) => dump.to_directory(&store, path),
             (Some(path), Layout::File) if !is_pipe_or_device(path) => dump.to_file(&store, path),
@@ -250,7 +258,9 @@ pub struct Restore {
 
 impl Restore {
     fn run(self) -> Result<()> {
-        let report = self.source.read(|mut archive| {
+        let interrupted = interrupt::watch()?;
+        let report = self.source.read(|archive| {
+            let mut archive = archive.cancel_on(interrupted);
             if !self.only.is_empty() {
                 archive = archive.only(&self.only);
             }
@@ -331,7 +341,7 @@ fn warn_of_damage(report: &Report) {
     if !report.log.is_whole() {
         warn(
             "the log is not whole, so changes made during the dump may be there in part, \
-             and pages that were being written or dropped may read as zeros",
+             and pages that were being truncated or dropped may read as zeros",
         );
     }
 }

@@ -5,6 +5,7 @@ mod backup;
 mod common;
 mod format;
 mod group;
+mod interrupt;
 mod kv;
 mod page;
 mod record;

@@ -10,21 +10,19 @@
 //! ```
 
 use std::fs::File;
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, Read, Write};
 use std::path::PathBuf;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use millpond::{Access, ErrorKind, Recorder, Relation};
-use signal_hook::consts::{SIGINT, SIGTERM};
-use signal_hook::flag;
 
-use crate::common;
 use crate::target::Target;
+use crate::{common, interrupt};
 
+const TITLE: &str = "# millpond recording";
 const POLL_INTERVAL: Duration = Duration::from_millis(1);
 
 /// Record the page accesses of every process, for `millpond-bench replay`
@@ -53,12 +51,12 @@ pub struct Record {
 
 impl Record {
     pub fn run(self) -> anyhow::Result<()> {
-        let store = self.target.open()?;
+        let store = self.target.observe()?;
         let relations = store.relations()?;
         // Before the file, so that a second recorder is refused with the first one's file unharmed.
         let mut recorder = store.record()?;
         let mut recording = Recording::new(self.create_output()?);
-        let interrupted = interruption()?;
+        let interrupted = interrupt::watch()?;
         let write_failure = || format!("cannot write the recording to {}", self.destination());
         recording.begin(&relations).with_context(write_failure)?;
 
@@ -90,6 +88,16 @@ impl Record {
             return Ok(Box::new(io::stdout()));
         }
         let failure = || format!("cannot create {}", self.file.display());
+        if self.file.is_file() {
+            let mut start = Vec::new();
+            let file = File::open(&self.file).with_context(failure)?;
+            file.take(TITLE.len() as u64).read_to_end(&mut start)?;
+            ensure!(
+                start.is_empty() || start == TITLE.as_bytes(),
+                "{} exists and is not a recording; choose another name",
+                self.file.display()
+            );
+        }
         Ok(Box::new(File::create(&self.file).with_context(failure)?))
     }
 
@@ -99,16 +107,6 @@ impl Record {
             path => path,
         }
     }
-}
-
-/// The first signal raises the flag. A second ends the program, in case its output is blocked.
-fn interruption() -> io::Result<Arc<AtomicBool>> {
-    let interrupted = Arc::new(AtomicBool::new(false));
-    for signal in [SIGINT, SIGTERM] {
-        flag::register_conditional_default(signal, Arc::clone(&interrupted))?;
-        flag::register(signal, Arc::clone(&interrupted))?;
-    }
-    Ok(interrupted)
 }
 
 /// Replaces `accesses` with the new ones, and says whether the store is still running.
@@ -136,7 +134,7 @@ impl Recording {
     }
 
     fn begin(&mut self, relations: &[Relation]) -> io::Result<()> {
-        writeln!(self.output, "# millpond recording, version 1")?;
+        writeln!(self.output, "{TITLE}, version 1")?;
         for relation in relations {
             let (id, name) = (relation.id(), common::printable(relation.name()));
             writeln!(self.output, "# relation {id} is \"{name}\"")?;

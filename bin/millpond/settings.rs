@@ -35,7 +35,7 @@ pub struct Settings {
 impl Settings {
     pub fn run(self) -> anyhow::Result<()> {
         if self.changes.is_empty() && !self.reload {
-            let store = self.target.open()?;
+            let store = self.target.observe()?;
             return self.format.print(&as_json(&store), as_table(&store));
         }
         let store = self.target.join()?;

@@ -4,7 +4,9 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::ensure;
-use millpond::{MAX_NAME_BYTES, Options, State, Store, parse_duration, parse_size};
+use millpond::{
+    Error, ErrorKind, MAX_NAME_BYTES, Options, State, Store, parse_duration, parse_size,
+};
 
 use crate::common;
 use crate::format::log_to_stderr;
@@ -36,6 +38,15 @@ impl Target {
     /// Joins the group only if it is running.
     pub fn join(&self) -> anyhow::Result<Store> {
         self.open_with(self.options()?.create(false).start(false))
+    }
+
+    /// Like `open`, but never restarts a lingering group for the sake of its settings.
+    pub fn observe(&self) -> anyhow::Result<Store> {
+        self.join()
+            .or_else(|error| match error.downcast_ref().map(Error::kind) {
+                Some(ErrorKind::NotRunning) => self.open(),
+                _ => Err(error),
+            })
     }
 
     /// Like `open`, but makes the store if need be, unless `relation` could never be put in it.

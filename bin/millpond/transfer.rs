@@ -15,7 +15,6 @@ use std::fs::File;
 use std::io::{self, IsTerminal, Read, Write};
 use std::os::fd::AsFd;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
@@ -24,11 +23,10 @@ use crossbeam_channel::{Receiver, RecvTimeoutError};
 use indicatif::ProgressBar;
 use millpond::{Backend, ErrorKind, Fork, PAYLOAD_SIZE, Relation, Ring, RingKind};
 use serde_json::json;
-use signal_hook::consts::{SIGINT, SIGTERM};
 
-use crate::common;
 use crate::format::{Format, progress_bar};
 use crate::target::{Target, retry};
+use crate::{common, interrupt};
 
 /// Bytes in one read of the input or write of the output: about 1 MiB of whole payloads.
 const CHUNK_BYTES: usize = 128 * PAYLOAD_SIZE;
@@ -60,13 +58,13 @@ impl Import {
         let input = common::open_input(&self.file)?;
         let store = self.target.create_for(&self.name)?;
         let backend = store.backend()?;
-        let interrupted = catch_interruption()?;
+        let interrupted = interrupt::watch()?;
         let relation = self.create_relation(&backend)?;
         let length = self
             .fill(&backend, &relation, input, &interrupted)
             .map_err(|error| match store.drop_relation(&relation) {
                 Ok(()) => error,
-                // A drop must be logged, which a disk too full for the WAL does not allow.
+                // The run may have ended, or the disk be full and its reserve spent.
                 Err(_) => anyhow!(
                     "{error:#}; if the unfinished {:?} is still listed, `millpond drop` it first",
                     self.name
@@ -158,20 +156,10 @@ fn read_in_background(mut input: impl Read + Send + 'static) -> Receiver<io::Res
     receiver
 }
 
-/// The first SIGINT or SIGTERM sets the flag. A second one ends the process.
-fn catch_interruption() -> io::Result<Arc<AtomicBool>> {
-    let interrupted = Arc::new(AtomicBool::new(false));
-    for signal in [SIGINT, SIGTERM] {
-        signal_hook::flag::register_conditional_default(signal, Arc::clone(&interrupted))?;
-        signal_hook::flag::register(signal, Arc::clone(&interrupted))?;
-    }
-    Ok(interrupted)
-}
-
 /// Write a relation's bytes to standard output
 ///
 /// An imported file comes back byte for byte. Any other relation gives the whole payload of
-/// every page, and so does an imported one whose number of pages has changed.
+/// every page, and so does an imported one that has since been resized or written past its end.
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -204,9 +192,14 @@ impl Export {
         let mut chunk = Vec::with_capacity(CHUNK_BYTES);
         let ring = backend.ring(RingKind::BulkRead);
         for page in ring.stream(relation.blocks(0..pages)) {
-            let wanted = remaining.min(PAYLOAD_SIZE as u64);
+            let (page, wanted) = (page?, remaining.min(PAYLOAD_SIZE as u64));
+            let (file, padding) = page.split_at(wanted as usize);
+            chunk.extend_from_slice(file);
+            if padding.iter().any(|&byte| byte != 0) {
+                chunk.extend_from_slice(padding);
+            }
             // The page is let go here, so a slow reader of our output holds up no writer.
-            chunk.extend_from_slice(&page?[..wanted as usize]);
+            drop(page);
             remaining -= wanted;
             if chunk.len() == CHUNK_BYTES || remaining == 0 {
                 let written = output.write_all(&chunk);

@@ -107,6 +107,11 @@ impl Checkpoints {
         self.bell.ring();
     }
 
+    /// Why the last checkpoint to end failed, if it did.
+    pub fn last_failure(&self) -> Option<Vec<u8>> {
+        self.outcome(self.ended())?.err()
+    }
+
     /// How checkpoint `number`, or a later one, ended.
     pub fn outcome(&self, number: u64) -> Option<Result<(), Vec<u8>>> {
         if self.completed.load(SeqCst) >= number {

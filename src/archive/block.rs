@@ -33,6 +33,9 @@ pub(super) const BLOCK_PAGES: usize = 16;
 pub(super) const BLOCK_LEN: usize = BLOCK_PAGES * PAGE_SIZE;
 /// Data that would grow is stored as it is, so no body is longer than this.
 pub(super) const BODY_LEN_MAX: usize = BLOCK_PAGES * EXTENT_LEN + BLOCK_LEN;
+/// The flags of a block.
+const LAST: u8 = 1;
+const NEEDS_LOG: u8 = 2;
 /// Keeps all sums of positions and lengths far from overflow.
 const POSITION_MAX: u64 = 1 << 60;
 
@@ -145,6 +148,8 @@ pub(super) struct Header {
     pub entry: Entry,
     pub position: u64,
     pub last: bool,
+    /// The relation has pages that were left out because only the log can vouch for them.
+    pub needs_log: bool,
     pub body: Body,
 }
 
@@ -154,7 +159,8 @@ impl Header {
         let body = &self.body;
         let mut bytes = [0; HEADER_LEN];
         bytes[..4].copy_from_slice(&MARKER);
-        bytes[4..8].copy_from_slice(&[kind, body.codec.id(), self.last.into(), body.extents as u8]);
+        let flags = LAST * u8::from(self.last) + NEEDS_LOG * u8::from(self.needs_log);
+        bytes[4..8].copy_from_slice(&[kind, body.codec.id(), flags, body.extents as u8]);
         bytes[8..12].copy_from_slice(&(body.data_len as u32).to_le_bytes());
         bytes[12..16].copy_from_slice(&(body.len as u32).to_le_bytes());
         let words = [self.archive, self.offset, id, self.position, body.checksum];
@@ -170,7 +176,7 @@ impl Header {
         if fields.array()? != MARKER {
             return None;
         }
-        let [kind, codec, last, extents] = fields.array()?;
+        let [kind, codec, flags, extents] = fields.array()?;
         let (data_len, len) = (fields.u32()? as usize, fields.u32()? as usize);
         let (archive, offset) = (fields.u64()?, fields.u64()?);
         let (entry, position) = (Entry::decode(kind, fields.u64()?)?, fields.u64()?);
@@ -186,7 +192,7 @@ impl Header {
             _ => 0,
         };
         let sound = fields.u64()? == checksum(&bytes[..56])
-            && last <= 1
+            && flags & !(LAST | NEEDS_LOG) == 0
             && position <= POSITION_MAX
             && body.extents <= extents_max
             && data_len <= BLOCK_LEN
@@ -196,7 +202,8 @@ impl Header {
             offset,
             entry,
             position,
-            last: last == 1,
+            last: flags & LAST != 0,
+            needs_log: flags & NEEDS_LOG != 0,
             body,
         })
     }

@@ -4,13 +4,14 @@
 //! codecs, so while `jobs` of them compute, the others keep the disk busy.
 
 use std::ops::{Deref, DerefMut};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::{fmt, thread};
 
 use crossbeam_channel::{Receiver, Sender};
 
 use super::block::BLOCK_LEN;
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// The most jobs that a dump or a restore runs.
 pub const MAX_JOBS: usize = 256;
@@ -23,11 +24,12 @@ const DIRECT_IO_ALIGN: usize = 4096;
 
 type Watcher = dyn Fn(u64, Option<u64>) + Send + Sync;
 
-/// How many jobs work, and who watches them.
+/// How many jobs work, who watches them, and what calls them off.
 #[derive(Clone)]
 pub(super) struct Crew {
     jobs: usize,
     watcher: Arc<Watcher>,
+    cancelled: Arc<AtomicBool>,
 }
 
 impl Default for Crew {
@@ -36,6 +38,7 @@ impl Default for Crew {
         Self {
             jobs: cores.min(DEFAULT_JOBS_MAX),
             watcher: Arc::new(|_, _| ()),
+            cancelled: Arc::default(),
         }
     }
 }
@@ -53,6 +56,10 @@ impl Crew {
 
     pub(super) fn set_watcher(&mut self, watcher: Arc<Watcher>) {
         self.watcher = watcher;
+    }
+
+    pub(super) fn cancel_on(&mut self, flag: Arc<AtomicBool>) {
+        self.cancelled = flag;
     }
 
     pub(super) fn report(&self, done: u64, total: Option<u64>) {
@@ -79,6 +86,9 @@ impl Crew {
         let failure = OnceLock::new();
         let fail = |error| drop(failure.set(error));
         let take = |buffers: &mut Buffers| {
+            if self.cancelled.load(Relaxed) {
+                fail(Error::new(ErrorKind::Cancelled, "interrupted; start again"));
+            }
             let mut next = next.lock().ok().filter(|_| failure.get().is_none())?;
             next(buffers).map_err(fail).ok()?
         };

@@ -5,6 +5,7 @@ use std::io::Write;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::SystemTime;
 use std::{mem, slice};
 
@@ -62,6 +63,12 @@ impl Dump {
     /// Calls `watcher` often with the bytes of the store done and their total, which may grow.
     pub fn progress(mut self, watcher: impl Fn(u64, Option<u64>) + Send + Sync + 'static) -> Self {
         self.crew.set_watcher(Arc::new(watcher));
+        self
+    }
+
+    /// Once `flag` is set, ends soon with [`Cancelled`](crate::ErrorKind::Cancelled), and removes what it made.
+    pub fn cancel_on(mut self, flag: Arc<AtomicBool>) -> Self {
+        self.crew.cancel_on(flag);
         self
     }
 
@@ -158,6 +165,7 @@ impl Copier<'_> {
             |(id, extents), buffer, packed, compressors| {
                 let pages = read_pages(snapshot, id, &extents, buffer)?;
                 compressors.with(|compressor| pack_pages(&pages, buffer, packed, compressor));
+                packed.needs_log = snapshot.needs_log(id);
                 Ok(())
             },
         )

@@ -27,6 +27,7 @@ pub(super) struct Ledger {
 pub(super) struct Tally {
     pub section: Section,
     pub ended: bool,
+    pub needs_log: bool,
     /// The position of the first data that is absent or damaged.
     pub broken_at: Option<u64>,
 }
@@ -52,6 +53,7 @@ impl Ledger {
         let tally = self.tallies.entry(header.entry).or_insert(Tally {
             section: Section::empty(header.entry, header.offset),
             ended: false,
+            needs_log: false,
             broken_at: None,
         });
         let expected = tally.section.data_len;
@@ -64,6 +66,7 @@ impl Ledger {
         tally.section.len += header.block_len();
         tally.section.data_len = header.position + header.body.data_len as u64;
         tally.ended = header.last;
+        tally.needs_log |= header.needs_log;
         Some(tally)
     }
 
@@ -73,6 +76,7 @@ impl Ledger {
             let tally = Tally {
                 section,
                 ended: true,
+                needs_log: false,
                 broken_at: None,
             };
             self.tallies.insert(section.entry, tally);

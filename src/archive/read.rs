@@ -6,6 +6,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use super::block::Entry;
 use super::codec::Decompressor;
@@ -79,6 +80,12 @@ impl<'r> Archive<'r> {
     /// Calls `watcher` often with the bytes of the archive passed and, if it is known, their total.
     pub fn progress(mut self, watcher: impl Fn(u64, Option<u64>) + Send + Sync + 'static) -> Self {
         self.crew.set_watcher(Arc::new(watcher));
+        self
+    }
+
+    /// Once `flag` is set, ends soon with [`Cancelled`](crate::ErrorKind::Cancelled), and removes what it made.
+    pub fn cancel_on(mut self, flag: Arc<AtomicBool>) -> Self {
+        self.crew.cancel_on(flag);
         self
     }
 

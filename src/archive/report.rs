@@ -102,6 +102,9 @@ impl Report {
                 archive_bytes: tally.map_or(0, |tally| tally.section.len),
                 condition: match listed.origin {
                     Origin::Built | Origin::Logged if !log.is_whole() => Condition::Missing,
+                    _ if !log.is_whole() && tally.is_some_and(|tally| tally.needs_log) => {
+                        Condition::Damaged
+                    }
                     _ => listed.entry().map_or(whole, condition),
                 },
             }

@@ -92,6 +92,14 @@ impl<'r> Stretch<'r> {
 impl<'r> Source<'r> {
     pub(super) fn open(path: &Path) -> Result<Self> {
         let name = format!("{path:?}");
+        let is_contents = CONTENTS_NAMES.iter().any(|name| path.ends_with(name));
+        if is_contents
+            && path.is_file()
+            && path.with_file_name(FileName::Head.to_string()).is_file()
+        {
+            let message = format!("{name} is one part of a directory archive; name the directory");
+            return Err(Error::new(ErrorKind::WrongFormat, message));
+        }
         if !path.is_dir() {
             let opened = File::open(path).and_then(|file| Self::of_file(name.clone(), file));
             return opened.map_err(|cause| match cause.kind() {
@@ -164,11 +172,14 @@ impl<'r> Source<'r> {
 
     /// Whether each section's file is there and ends where it should.
     pub(super) fn holds(&self, index: &Index) -> bool {
-        index.0.iter().all(|section| match self {
-            Self::File { len, .. } => section.end() <= *len,
-            Self::Directory(dir) => file_len(&file_of(section).within(dir)) == section.end(),
-            Self::Stream { .. } => false,
-        })
+        let lacks_head =
+            matches!(self, Self::Directory(dir) if !FileName::Head.within(dir).is_file());
+        !lacks_head
+            && index.0.iter().all(|section| match self {
+                Self::File { len, .. } => section.end() <= *len,
+                Self::Directory(dir) => file_len(&file_of(section).within(dir)) == section.end(),
+                Self::Stream { .. } => false,
+            })
     }
 
     /// Just these sections, which must be in the order written.

@@ -209,8 +209,11 @@ pub(super) struct Directory {
 
 impl Directory {
     pub(super) fn create(path: &Path, crew: Crew) -> Result<Self> {
-        let filling = match path.read_dir().map(|mut entries| entries.next()) {
-            Ok(None) => path.to_owned(),
+        let is_empty = |mut entries: fs::ReadDir| {
+            entries.all(|entry| entry.is_ok_and(|entry| entry.file_name() == "lost+found"))
+        };
+        let filling = match path.read_dir().map(is_empty) {
+            Ok(true) => path.to_owned(),
             _ if path.symlink_metadata().is_ok() => return Err(taken(path)),
             _ => {
                 let partial = partial_name(path);

@@ -20,6 +20,7 @@ pub(super) struct Packed {
     bytes: Vec<u8>,
     len: usize,
     bodies: Vec<Body>,
+    pub needs_log: bool,
 }
 
 impl Default for Packed {
@@ -28,6 +29,7 @@ impl Default for Packed {
             bytes: vec![0; TASK_BLOCKS * (HEADER_LEN + BODY_LEN_MAX) + COMPRESS_ROOM],
             len: 0,
             bodies: Vec::new(),
+            needs_log: false,
         }
     }
 }
@@ -65,6 +67,7 @@ pub(super) struct Writer<'t> {
     written: u64,
     /// The entry that has begun and not yet ended.
     open: Option<Section>,
+    open_needs_log: bool,
     index: Index,
     compressor: Compressor,
     head: Vec<u8>,
@@ -79,6 +82,7 @@ impl<'t> Writer<'t> {
             offset: 0,
             written: 0,
             open: None,
+            open_needs_log: false,
             index: Index::default(),
             compressor: Compressor::new(head.compression)?,
             head: head.encode(),
@@ -94,7 +98,9 @@ impl<'t> Writer<'t> {
         if let (Entry::Relation(id), None) = (entry, &self.open) {
             self.begin_part(FileName::Pages(id))?;
         }
+        self.open_needs_log |= std::mem::take(&mut packed.needs_log);
         let ended = self.blocks(entry, packed, last)?;
+        self.open_needs_log &= !last;
         self.index.0.extend(ended);
         Ok(())
     }
@@ -166,6 +172,7 @@ impl<'t> Writer<'t> {
                 entry,
                 position: section.data_len,
                 last: last && number == packed.bodies.len(),
+                needs_log: self.open_needs_log,
                 body,
             };
             packed.bytes[at..][..HEADER_LEN].copy_from_slice(&header.encode());

@@ -60,19 +60,24 @@ fn apply(member: &Member, intent: Intent, key: RelationKey, lsn: u64) -> Result<
         Intent::Drop => {
             entry.condemn();
             crash_point!("drop.condemned");
-            wal::flush(member, lsn)?;
+            flush_to_free_space(member, lsn)?;
         }
         Intent::Truncate { fork, pages } => {
             entry.forks[fork].cut_lsn.store(lsn, SeqCst);
             entry.forks[fork].set_size(key, pages);
             crash_point!("truncate.sized");
-            wal::flush(member, lsn)?;
+            flush_to_free_space(member, lsn)?;
             let _writing = member.writing()?;
             member.files().shorten(fork_of(entry, fork), pages)?;
             crash_point!("truncate.shortened");
         }
     }
     Ok(())
+}
+
+/// Flushes for a drop or a truncation, which must work on a full disk.
+pub(super) fn flush_to_free_space(member: &Member, lsn: u64) -> Result<()> {
+    member.files().with_reserve(|| wal::flush(member, lsn))
 }
 
 fn fork_of(entry: &RelationEntry, fork: usize) -> ForkRef {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use shmem_layout::{FrameId, Intent, Pending, RelationKey, Tag, Waiting, crash_point};
 
+use super::conclude::flush_to_free_space;
 use super::{Operation, held_too_long, resident};
 use crate::files::ForkRef;
 use crate::files::space::Zeroing;
@@ -21,6 +22,12 @@ fn lock_fork(operation: &mut Operation, tag: Tag) -> Result<(ForkRef, u64)> {
         .fork_of(tag)
         .zip(member.segment.relations().size(tag))
         .ok_or_else(stale_handle)
+}
+
+/// Flushes what others have logged. If the log is stuck, the operation then fails unbegun, and not
+/// with its pages gone from sight and their space still taken.
+fn clear_the_log(member: &Member) -> Result<()> {
+    flush_to_free_space(member, member.head().wal.tail())
 }
 
 fn check_size(pages: u64) -> Result<()> {
@@ -93,8 +100,9 @@ pub(crate) fn truncate(run: &Arc<Run>, tag: Tag, pages: u64) -> Result<()> {
     );
     let outcome = lock_fork(&mut operation, tag).and_then(|(fork, size)| {
         let member = operation.member();
+        clear_the_log(member)?;
         if pages >= size {
-            return wal::flush(member, member.head().wal.tail());
+            return Ok(());
         }
         let reach = member
             .segment
@@ -125,7 +133,9 @@ pub(crate) fn truncate(run: &Arc<Run>, tag: Tag, pages: u64) -> Result<()> {
         }
         logged.map(drop)
     });
-    operation.end(outcome)
+    operation
+        .end(outcome)
+        .inspect(|()| run.files.hold_reserve())
 }
 
 /// Owns every frame that has one of the barred `blocks`, once its readers and its write are done.
@@ -165,6 +175,7 @@ fn seize(
 pub(crate) fn drop_relation(run: &Arc<Run>, key: RelationKey) -> Result<()> {
     let mut operation = Operation::begin(Member::utility(run)?, Intent::Drop);
     let outcome = lock_fork(&mut operation, Tag::new(key, 0, 0)).and_then(|(fork, _)| {
+        clear_the_log(operation.member())?;
         wal::log(
             operation.member(),
             &Record::Drop {
@@ -174,5 +185,7 @@ pub(crate) fn drop_relation(run: &Arc<Run>, key: RelationKey) -> Result<()> {
         crash_point!("drop.logged");
         Ok(())
     });
-    operation.end(outcome)
+    operation
+        .end(outcome)
+        .inspect(|()| run.files.hold_reserve())
 }

@@ -7,9 +7,11 @@ use shmem_layout::{Pending, crash_point};
 use super::{Modified, OpenChange};
 use crate::files::page::HEADER_SIZE;
 use crate::pool::{Pool, stale_handle};
-use crate::run::Member;
+use crate::run::{Member, slot_of};
 use crate::settings::{Key, Values};
-use crate::{Error, ErrorKind, Result, wal};
+use crate::{Error, ErrorKind, Result, Role, sys, wal};
+
+const BETWEEN_WATCHES_NS: u64 = 50_000_000;
 
 impl OpenChange {
     /// Logs the change, makes it visible and closes it. After an error it is still open.
@@ -59,7 +61,21 @@ impl OpenChange {
         let head = member.head();
         self.is_throttled =
             lsn > head.checkpoints.durable_redo.load(Relaxed) + head.get(Key::MaxWalSize);
+        self.watch_supervisor(member);
         Ok(lsn)
+    }
+
+    /// The roles watch each other, and a long wait looks for them. If they all die at once and
+    /// nobody has to wait, this is what brings them back, to flush what is being committed.
+    #[inline]
+    fn watch_supervisor(&mut self, member: &Member) {
+        let now = sys::coarse_ns();
+        if now >= self.next_watch_ns {
+            self.next_watch_ns = now + BETWEEN_WATCHES_NS;
+            if member.run.ties.is_some() && !member.run.is_alive(slot_of(Role::Supervisor)) {
+                member.rescue();
+            }
+        }
     }
 
     /// Builds the record, and returns how many whole pages it holds.

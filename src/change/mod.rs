@@ -63,6 +63,8 @@ pub(crate) struct OpenChange {
     is_throttled: bool,
     /// The latest LSN among the pages that were released early.
     lsn_seen: u64,
+    /// When a commit should next make sure that the group has a supervisor.
+    next_watch_ns: u64,
 }
 
 impl OpenChange {

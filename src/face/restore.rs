@@ -80,10 +80,11 @@ impl Restore {
     pub fn begin(dir: impl AsRef<Path>) -> Result<Self> {
         let path = dir.as_ref();
         let occupied = || {
-            let message = format!(
-                "{} is not an empty directory; restore into a missing or empty one",
-                path.display()
-            );
+            let why = match path.join(RESTORING_NAME).exists() {
+                true => "holds an unfinished restore; wait for it, or remove the directory",
+                false => "is not an empty directory; restore into a missing or empty one",
+            };
+            let message = format!("{} {why}", path.display());
             Error::new(ErrorKind::AlreadyExists, message).with_path(path)
         };
         let refused = |cause: std::io::Error| match cause.kind() {

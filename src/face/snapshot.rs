@@ -249,6 +249,13 @@ impl Snapshot {
         Ok(())
     }
 
+    /// Whether any page of the relation has so far been found torn or lost. A copy of it then has
+    /// zeros in their place, and is not whole without the log.
+    pub fn needs_log(&self, id: u64) -> bool {
+        let forks = (ForkId::new(id, 0), 0)..=(ForkId::new(id, Fork::ALL.len() - 1), u64::MAX);
+        lock(&self.suspects).range(forks).next().is_some()
+    }
+
     /// Gives the log that makes the copied pages consistent.
     ///
     /// # Errors

@@ -8,7 +8,7 @@ use shmem_layout::IoCounters;
 use super::{DATA_DIR, FileId, Files, ForkRef, SEGMENT_PAGES, if_present, offset_of, pieces};
 use crate::io::{AlignedBuffer, File, write_all};
 use crate::settings::{ExtendMethod, Values};
-use crate::{PAGE_SIZE, Result};
+use crate::{ErrorKind, PAGE_SIZE, Result};
 
 const PAGE: u64 = PAGE_SIZE as u64;
 
@@ -38,6 +38,21 @@ pub(super) fn write_zeros(file: &dyn File, bytes: Range<u64>) -> io::Result<()> 
 }
 
 impl Files {
+    /// Sets aside enough to flush a full ring and replace the control file. Space is freed only
+    /// after a record is durable, so without this a full disk could never be emptied.
+    pub fn hold_reserve(&self) {
+        let bytes = self.segment.geometry().wal_ring as u64 + (1 << 20);
+        self.disk.hold_reserve(bytes);
+    }
+
+    /// Does `step`, and again with the reserve's space if the disk is full.
+    pub fn with_reserve<T>(&self, step: impl Fn() -> Result<T>) -> Result<T> {
+        step().or_else(|error| match error.kind() {
+            ErrorKind::DiskFull if self.disk.release_reserve() => step(),
+            _ => Err(error),
+        })
+    }
+
     /// Makes `blocks`, which hold no data, part of their files, by the `extend_method` in force.
     pub fn zero(
         &self,

@@ -75,6 +75,7 @@ impl Actor for Checkpointer {
                 self.since_last_start(member),
             );
             count.add(1);
+            member.files().hold_reserve();
             counters.last_checkpoint_ns.set(elapsed.as_nanos() as u64);
             tracing::info!("checkpoint by {cause}: wrote {pages} pages in {elapsed:.1?}");
             if head.is_on(Key::WarmStart) && head.run.warmed.load(SeqCst) != 0 {

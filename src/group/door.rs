@@ -131,8 +131,12 @@ impl Door {
     }
 
     pub fn segment_name(&self, bytes: LockBytes) -> Result<String> {
+        Ok(format!("{}{}", self.segment_prefix()?, bytes.run))
+    }
+
+    fn segment_prefix(&self) -> Result<String> {
         let (device, inode) = self.checked(self.lock.identity())?;
-        Ok(format!("millpond.{device:x}.{inode:x}.{}", bytes.run))
+        Ok(format!("millpond.{device:x}.{inode:x}."))
     }
 
     pub fn attach(&self, bytes: LockBytes) -> Result<Option<SharedSegment>> {
@@ -172,9 +176,9 @@ impl Door {
         if !self.checked(everything.try_lock(bytes.all(), Hold::Exclusive))? {
             return Ok(None);
         }
-        // Whoever ended the run before may have died before removing its segment.
-        for run in [bytes.run, bytes.run.wrapping_sub(1)] {
-            shm::unlink(&self.segment_name(LockBytes { run })?);
+        // Whoever ended an earlier run may have died, or not been allowed to remove its segment.
+        if self.current()?.bytes == bytes {
+            shm::unlink_all(&self.segment_prefix()?);
         }
         Ok(Some(everything))
     }

@@ -3,6 +3,7 @@
 //! A role finds its orders in the environment, and the store's directory as its standard input.
 //! That descriptor dates from the run's start, so `syncfs` on it shows every error since.
 
+use std::mem::ManuallyDrop;
 use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
@@ -168,9 +169,13 @@ fn play(orders: &Orders) -> Result<()> {
     shmem_layout::crash_point!("role.seated");
     let inbox = Inbox::open(&member)?;
     match orders.role {
-        Role::Supervisor => Supervisor::new(&door, &shared, member, orders.log)?
-            .run(&inbox, || ())
-            .map(drop),
+        Role::Supervisor => {
+            // `stop` returns when our byte is free, so that is left to our exit. By then nothing
+            // of ours keeps the file system busy.
+            let mut supervisor =
+                ManuallyDrop::new(Supervisor::new(&door, &shared, member, orders.log)?);
+            supervisor.run(&inbox, || ()).map(drop)
+        }
         role => {
             actor::act(member, role, &inbox, || shared.is_unlinked());
             Ok(())

@@ -22,10 +22,10 @@ impl Write for LogFile {
         let Some(ties) = &self.0.ties else {
             return Ok(line.len());
         };
-        let open = || {
-            ties.dir
-                .open_file(NAME, OFlag::O_WRONLY | OFlag::O_APPEND | OFlag::O_CREAT)
-        };
+        let mut flags = OFlag::O_WRONLY | OFlag::O_APPEND;
+        // A new file would keep a store that is being removed from going.
+        flags.set(OFlag::O_CREAT, !ties.lock.is_unlinked());
+        let open = || ties.dir.open_file(NAME, flags);
         let mut file = open()?;
         if file.metadata()?.len() + line.len() as u64 > self.0.head().get(Key::LogSize) {
             nix::fcntl::renameat(ties.dir.as_fd(), NAME, ties.dir.as_fd(), OLDER_NAME)?;

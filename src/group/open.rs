@@ -68,7 +68,7 @@ fn is_in_use(door: &Door, run: &Run) -> Result<bool> {
 }
 
 /// Asks a group that only lingers to stop now, and says whether it was one.
-pub(super) fn dismiss_if_unused(door: &Door, run: &Run) -> Result<bool> {
+fn dismiss_if_unused(door: &Door, run: &Run) -> Result<bool> {
     let is_unused = !is_in_use(door, run)?;
     if is_unused {
         run.tell(Role::Supervisor, Message::MakeWay);

@@ -3,16 +3,19 @@
 use std::path::Path;
 use std::sync::atomic::Ordering::SeqCst;
 
+use shmem_layout::Message;
+
 use super::actor::Inbox;
 use super::door::{Door, POLL};
 use super::launch::Log;
-use super::open::{Found, dismiss_if_unused, look};
+use super::open::{Found, look};
 use super::start::{Opening, check_settings, start};
+use super::stop::check_closing;
 use super::supervisor::{Ending, Supervisor};
 use crate::run::LockBytes;
 use crate::settings::Values;
 use crate::sys::Hold;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, Role};
 
 /// Runs the store's group until it is told to stop, through any number of poisoned runs.
 pub(crate) fn serve(path: &Path, opening: &Opening, ready: impl FnOnce()) -> Result<()> {
@@ -24,20 +27,27 @@ pub(crate) fn serve(path: &Path, opening: &Opening, ready: impl FnOnce()) -> Res
         door.lock(LockBytes::GATE, Hold::Exclusive)?;
         let started = match look(&door, Hold::Exclusive)? {
             Found::Nobody => start(&door, &settings, opening)?,
-            Found::Running(run) if !dismiss_if_unused(&door, &run)? => {
+            Found::Running(run) if !door.is_held(door.current()?.bytes.users())? => {
+                // It only lingers, or the one who served it was killed.
+                run.head().run.served.store(0, SeqCst);
+                run.tell(Role::Supervisor, Message::MakeWay);
+                None
+            }
+            Found::Running(_) => {
                 let message = format!(
                     "{0} is already running; use it as it is, or run `millpond stop {0}` first",
                     path.display()
                 );
                 return Err(Error::new(ErrorKind::AlreadyRunning, message).with_path(path));
             }
-            Found::Running(_) | Found::Ending => None,
+            Found::Ending => None,
         };
         let Some((shared, member)) = started else {
             door.unlock(LockBytes::GATE);
             std::thread::sleep(POLL);
             continue;
         };
+        door.lock(door.current()?.bytes.users(), Hold::Shared)?;
         member.head().run.served.store(1, SeqCst);
         member.head().run.announced.store(1, SeqCst);
         let inbox = Inbox::open(&member)?;
@@ -46,7 +56,7 @@ pub(crate) fn serve(path: &Path, opening: &Opening, ready: impl FnOnce()) -> Res
         if Supervisor::new(&door, &shared, member, Log::Inherited)?.run(&inbox, when_up)?
             == Ending::Stopped
         {
-            return Ok(());
+            return check_closing(shared.segment.head());
         }
     }
 }

@@ -16,7 +16,7 @@ use crate::run::{FIXED_SLOTS, LockBytes, Member, slot_of};
 use crate::settings::{Key, Overrides, Settings, Values};
 use crate::sys::monotonic_ns;
 use crate::sys::shm::{self, SharedSegment};
-use crate::{PAGE_SIZE, Result, Role};
+use crate::{ErrorKind, PAGE_SIZE, Result, Role};
 
 const DEFAULT_POOL_BYTES: usize = 128 << 20;
 /// The default pool shrinks no further than this, and by this much at a time.
@@ -117,7 +117,7 @@ pub(super) fn initialize(
     head.run.started_ns.store(monotonic_ns(), SeqCst);
 }
 
-/// Starts a run, unless somebody is part of the current one. Returns its supervisor's slot.
+/// Starts a run and returns its supervisor's slot, or `None` if the caller should look again.
 /// The caller holds the gate alone.
 pub(super) fn start(
     door: &Door,
@@ -158,7 +158,13 @@ pub(super) fn start(
         let member = Member::seated(&run, supervisor, Some(seat));
         recover(&member, control, &opening.terms).map(|()| member)
     });
-    let member = recovered.inspect_err(|_| shm::unlink(&name))?;
+    let member = match recovered.inspect_err(|_| shm::unlink(&name)) {
+        Err(error) if error.kind() == ErrorKind::DiskFull && door.disk.release_reserve() => {
+            return Ok(None);
+        }
+        recovered => recovered?,
+    };
+    member.files().hold_reserve();
     crash_point!("start.recovered");
     head.run.ready.store(1, SeqCst);
     Ok(Some((shared, member)))

@@ -3,13 +3,13 @@
 use std::path::Path;
 use std::sync::atomic::Ordering::SeqCst;
 
-use shmem_layout::Message;
+use shmem_layout::{Attention, Head, Message};
 
 use super::door::{Door, POLL};
 use super::rescue::ensure_supervisor;
 use crate::run::{LockBytes, slot_of};
 use crate::sys::Hold;
-use crate::{Result, Role};
+use crate::{Error, ErrorKind, Result, Role};
 
 /// Stops the group of the store in `dir`, and returns when it has stopped.
 ///
@@ -18,7 +18,8 @@ use crate::{Result, Role};
 /// frees any shared memory that a killed group left behind.
 ///
 /// # Errors
-/// If `dir` is not a store.
+/// If `dir` is not a store, or if the closing checkpoint fails. The group has then stopped all the
+/// same, and commits that were not flushed may be lost.
 pub fn stop(dir: impl AsRef<Path>) -> Result<()> {
     let Some(door) = Door::peek(dir.as_ref())? else {
         return Ok(());
@@ -63,5 +64,22 @@ pub fn stop(dir: impl AsRef<Path>) -> Result<()> {
         std::thread::sleep(POLL);
     }
     crate::sys::shm::unlink(&door.segment_name(bytes)?);
-    Ok(())
+    run.map_or(Ok(()), |run| check_closing(run.head()))
+}
+
+/// Fails if a run that has stopped could not take its closing checkpoint.
+pub(super) fn check_closing(head: &Head) -> Result<()> {
+    let was_tried = head.wal.is_closed() && !head.run.is(Attention::Poisoned);
+    let Some(failure) = head.checkpoints.last_failure().filter(|_| was_tried) else {
+        return Ok(());
+    };
+    let cause = Error::decode(&failure);
+    if cause.kind() == ErrorKind::Stopped {
+        // A backend held it up, and the supervisor flushed the WAL instead.
+        return Ok(());
+    }
+    let message = format!(
+        "the group has stopped without a checkpoint, so its next start will recover: {cause}"
+    );
+    Err(Error::new(cause.kind(), message))
 }

@@ -104,7 +104,7 @@ impl<'a> Supervisor<'a> {
     }
 
     /// Supervises until the run is over. Calls `when_up` whenever all the roles are there.
-    pub fn run(mut self, inbox: &Inbox, mut when_up: impl FnMut()) -> Result<Ending> {
+    pub fn run(&mut self, inbox: &Inbox, mut when_up: impl FnMut()) -> Result<Ending> {
         let mut must_make_way = false;
         while !self.member.head().run.has_ended() && !self.door.is_unlinked() {
             if let Err(error) = reap(&self.member).and(self.start_roles()) {
@@ -236,7 +236,7 @@ impl<'a> Supervisor<'a> {
         Ok(gives_up)
     }
 
-    fn finish(mut self) -> Result<Ending> {
+    fn finish(&mut self) -> Result<Ending> {
         let head = self.member.head();
         head.run.raise(Attention::Stopped);
         self.member.run.tell_all(Message::Look);

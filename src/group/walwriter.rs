@@ -1,5 +1,7 @@
-//! The walwriter: it flushes what nobody else does, and has the next file ready where that pays.
+//! The walwriter: it flushes what nobody else does, vouches for the last flush, and has the next
+//! file ready where that pays.
 
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Instant;
 
 use shmem_layout::Message;
@@ -9,8 +11,9 @@ use super::checkpointer::is_due_by_size;
 use crate::pool::Pool;
 use crate::run::Member;
 use crate::settings::{Key, Values};
+use crate::wal::record::{HEAD_BYTES, Record};
 use crate::wal::{self, BACKLOG_BYTES};
-use crate::{Result, Role};
+use crate::{ErrorKind, Result, Role};
 
 /// Filling a file first doubles the bytes written, and spares each sync a journal commit. It
 /// pays once half a file has taken this many syncs.
@@ -23,6 +26,8 @@ pub(super) struct Walwriter {
     file_entered: (u64, u64),
     /// The last file that is known to exist.
     file_ready: u64,
+    /// The end of our last witness.
+    witnessed: u64,
 }
 
 impl Walwriter {
@@ -32,7 +37,27 @@ impl Walwriter {
             last_flushed: None,
             file_entered: (file, member.head().counters.wal_syncs.get()),
             file_ready: file,
+            witnessed: 0,
         }
+    }
+
+    /// Damage is told from a torn write only by a later record. So a log that has come to rest
+    /// gets one, or its last flush could be lost unnoticed.
+    fn vouch_for_last_flush(&mut self, member: &Member) -> Result<()> {
+        let head = member.head();
+        let vouched = (self.witnessed).max(head.checkpoints.durable_redo.load(SeqCst));
+        if head.wal.tail() <= vouched {
+            return Ok(());
+        }
+        let flushed = head.wal.flushed();
+        let lsn = match wal::log(member, &Record::Witness) {
+            Err(error) if error.kind() == ErrorKind::Stopped => return Ok(()),
+            logged => logged?,
+        };
+        member.slot().finish_record();
+        // If a commit got in before it, that one has no witness yet.
+        self.witnessed = flushed + HEAD_BYTES as u64;
+        wal::flush(member, lsn)
     }
 
     fn prepare_next_file(&mut self, member: &Member) -> Result<()> {
@@ -71,6 +96,10 @@ impl Actor for Walwriter {
         if flushed < tail && (is_due || flushed / BACKLOG_BYTES != tail / BACKLOG_BYTES) {
             wal::flush(member, tail)?;
             return Ok(Round::Worked);
+        }
+        // A run without roles is driven step by step, and takes no records that it did not ask for.
+        if is_due && member.run.ties.is_some() {
+            self.vouch_for_last_flush(member)?;
         }
         self.prepare_next_file(member)?;
         Ok(Round::Idle(period.saturating_sub(

@@ -3,6 +3,7 @@
 use std::io::{IoSlice, IoSliceMut, Result};
 use std::ops::Range;
 use std::os::fd::{AsRawFd, RawFd};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -15,6 +16,9 @@ use nix::unistd::{UnlinkatFlags, Whence, linkat, lseek, syncfs, unlinkat};
 
 use super::{Disk, File, IfExists, Open};
 use crate::sys::{Directory, available_bytes, monotonic_ns, uninterrupted};
+
+/// An empty file that owns blocks past its end, so that a copy of the store does not carry them.
+const RESERVE: &str = "reserve";
 
 /// A store's directory on a real file system.
 #[derive(Debug)]
@@ -100,6 +104,23 @@ impl Disk for RealDisk {
 
     fn free_bytes(&self) -> Option<u64> {
         available_bytes(&fstatvfs(&self.0).ok()?)
+    }
+
+    fn hold_reserve(&self, bytes: u64) {
+        // A small disk is mostly for data.
+        let bytes = self.free_bytes().map_or(0, |free| bytes.min(free / 4));
+        if bytes > 0
+            && let Ok(file) = self.0.open_file(RESERVE, OFlag::O_WRONLY | OFlag::O_CREAT)
+            && file
+                .metadata()
+                .is_ok_and(|held| held.blocks() * 512 < bytes)
+        {
+            let _ = fallocate(&file, FallocateFlags::FALLOC_FL_KEEP_SIZE, 0, bytes as _);
+        }
+    }
+
+    fn release_reserve(&self) -> bool {
+        self.remove(RESERVE).is_ok()
     }
 }
 

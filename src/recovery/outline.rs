@@ -56,8 +56,9 @@ impl Outline {
     }
 
     fn note(&mut self, entry: &Entry<'_>) {
-        self.records += 1;
+        self.records += u64::from(!matches!(entry.record, Record::Witness));
         match &entry.record {
+            Record::Witness => {}
             Record::Change(pages) => {
                 self.has_page_changes = true;
                 // A page's first change after the redo point is an image, so only those can grow a fork.

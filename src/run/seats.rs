@@ -60,7 +60,7 @@ impl LockBytes {
         self.all().start..self.all().start + UTILITY_SLOTS.start as u64
     }
 
-    /// Shared by every open `Store`.
+    /// Shared by every open `Store`, and by `serve`.
     pub fn users(self) -> Range<u64> {
         self.all().end - 1..self.all().end
     }

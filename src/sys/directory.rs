@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, openat};
 use nix::sys::stat::{Mode, mkdirat};
+use nix::unistd::geteuid;
 
 use super::uninterrupted;
 
@@ -69,21 +70,42 @@ impl Directory {
 
     pub fn open_file(&self, name: &str, flags: OFlag) -> io::Result<File> {
         let (flags, mode) = (flags | OFlag::O_CLOEXEC, Mode::S_IRUSR | Mode::S_IWUSR);
-        let file = File::from(uninterrupted(|| openat(self, name, flags, mode))?);
-        if flags.contains(OFlag::O_CREAT) {
-            // Only its owner can do this, and if that is somebody else they have done it.
-            let _ = self.share_file(&file);
+        let open = |flags| uninterrupted(|| openat(self, name, flags, mode)).map(File::from);
+        if !flags.contains(OFlag::O_CREAT) {
+            return open(flags);
         }
+        // Only a file that we have made is ours to give away.
+        let file = match open(flags | OFlag::O_EXCL) {
+            Err(cause) if cause.kind() == io::ErrorKind::AlreadyExists => open(flags)?,
+            made => made.inspect(|file| self.give_to_owner(file))?,
+        };
+        // Only its owner can do this, and if that is somebody else they have done it.
+        let _ = self.share_file(&file);
         Ok(file)
     }
 
     /// Succeeds if the directory exists already.
     pub fn create_dir(&self, name: &str) -> io::Result<()> {
         match mkdirat(self, name, Mode::S_IRWXU) {
-            Ok(()) | Err(Errno::EEXIST) => self.share(name),
+            Ok(()) => {
+                let flags = OFlag::O_RDONLY | OFlag::O_DIRECTORY | OFlag::O_NOFOLLOW;
+                self.give_to_owner(&self.open_file(name, flags)?);
+            }
+            Err(Errno::EEXIST) => {}
             Err(errno) => return Err(errno.into()),
         }
+        self.share(name);
         Ok(())
+    }
+
+    /// What root makes goes to the directory's owner, whom it would otherwise lock out.
+    pub(super) fn give_to_owner(&self, file: &File) {
+        if geteuid().is_root()
+            && let Ok(directory) = self.handle.metadata()
+            && directory.uid() != 0
+        {
+            let _ = fchown(file, Some(directory.uid()), Some(directory.gid()));
+        }
     }
 
     /// Under [`Access::Group`], opens an entry up to the group, as far as this user can.

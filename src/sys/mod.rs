@@ -21,9 +21,18 @@ use nix::time::ClockId;
 /// Nanoseconds on a clock that never goes back, and that all processes share.
 #[inline]
 pub(crate) fn monotonic_ns() -> u64 {
-    let now = ClockId::CLOCK_MONOTONIC
-        .now()
-        .expect("Linux has a monotonic clock");
+    read_ns(ClockId::CLOCK_MONOTONIC)
+}
+
+/// [`monotonic_ns`] as of the kernel's last tick, which is several times cheaper to read.
+#[inline]
+pub(crate) fn coarse_ns() -> u64 {
+    read_ns(ClockId::CLOCK_MONOTONIC_COARSE)
+}
+
+#[inline]
+fn read_ns(clock: ClockId) -> u64 {
+    let now = clock.now().expect("Linux has a monotonic clock");
     now.tv_sec() as u64 * 1_000_000_000 + now.tv_nsec() as u64
 }
 

@@ -77,6 +77,7 @@ fn allocate(
         .create()
         .map_err(cause_of)?;
     let (mapping, file) = (align(&memory)?, open_file(name)?);
+    directory.give_to_owner(&file);
     directory.share_file(&file)?;
     if huge_pages {
         mapping.collapse();
@@ -162,6 +163,15 @@ fn failure(verb: &str, name: &str, cause: io::Error) -> Error {
 /// Removes the name, if it can. The memory lasts until its last user goes.
 pub(crate) fn unlink(name: &str) {
     let _ = std::fs::remove_file(path_of(name));
+}
+
+/// Removes every name that starts with `prefix`, if it can.
+pub(crate) fn unlink_all(prefix: &str) {
+    let entries = std::fs::read_dir(ROOT).into_iter().flatten().flatten();
+    let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
+    names
+        .filter(|name| name.starts_with(prefix))
+        .for_each(|name| unlink(&name));
 }
 
 /// Whether anything has this name, usable or not.

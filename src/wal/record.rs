@@ -13,6 +13,7 @@
 //! | publish | for each relation: id u64, four sizes u64, name length u8, name |
 //! | extend, truncate | fork id u64, pages u64 |
 //! | drop | relation id u64 |
+//! | witness | nothing |
 //!
 //! An edit is `1, offset u16, length u16, bytes` or `2, to u16, length u16, from u16`. An image
 //! is edits to a page of zeros.
@@ -35,6 +36,7 @@ const PUBLISH: u8 = 2;
 const EXTEND: u8 = 3;
 const TRUNCATE: u8 = 4;
 const DROP: u8 = 5;
+const WITNESS: u8 = 6;
 
 const IMAGE: u32 = 1 << 31;
 const WRITE: u8 = 1;
@@ -71,7 +73,7 @@ impl RecordHead {
             lag: fields.u32()?,
             body_sum: fields.u32()?,
         };
-        let plausible = (CHANGE..=DROP).contains(&head.kind())
+        let plausible = (CHANGE..=WITNESS).contains(&head.kind())
             && (HEAD_BYTES..=MAX_BYTES).contains(&head.len())
             && u64::from(head.lag) <= position;
         (plausible && fields.u32()? == head.checksum(position, salt)).then_some(head)
@@ -115,6 +117,7 @@ impl RecordHead {
             DROP => Record::Drop {
                 relation: fields.u64()?,
             },
+            WITNESS => Record::Witness,
             PUBLISH => {
                 let mut relations = Vec::new();
                 while !fields.is_empty() {
@@ -150,6 +153,8 @@ pub(crate) enum Record<'a> {
     Drop {
         relation: u64,
     },
+    /// Says only, by its lag, that the log before it was durable.
+    Witness,
 }
 
 impl Record<'_> {
@@ -161,7 +166,7 @@ impl Record<'_> {
                 is_wanted(fork.relation())
             }
             Record::Drop { relation } => is_wanted(relation),
-            Record::Publish(_) => false,
+            Record::Publish(_) | Record::Witness => false,
         }
     }
 }
@@ -269,6 +274,7 @@ impl Draft {
             Record::Extend { fork, pages } => words(EXTEND, &[fork.word(), *pages]),
             Record::Truncate { fork, pages } => words(TRUNCATE, &[fork.word(), *pages]),
             Record::Drop { relation } => words(DROP, &[*relation]),
+            Record::Witness => words(WITNESS, &[]),
             Record::Publish(relations) => {
                 words(PUBLISH, &[]);
                 relations

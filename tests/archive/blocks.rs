@@ -54,7 +54,7 @@ pub fn blocks(archive: &[u8]) -> Vec<Block> {
             kind: header[4],
             relation: number(32..40) as u64,
             data_len: number(8..12),
-            last: header[6] == 1,
+            last: header[6] & 1 != 0,
             bytes: start..end,
         });
         start = end;

@@ -3,6 +3,8 @@
 use std::fs;
 use std::io::{self, Read, Write};
 use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 use std::time::Duration;
 
@@ -11,7 +13,7 @@ use millpond::{ErrorKind, Store, lab};
 
 use crate::blocks;
 use crate::common::mounts::with_private_mounts;
-use crate::common::{Client, Me, Scratch, can_run, scale, wait_for, wait_until};
+use crate::common::{Client, Me, Scratch, Signal, can_run, scale, signal, wait_for, wait_until};
 use crate::support::*;
 
 fn dump_into_pipe(store: &Store) -> Child {
@@ -284,4 +286,34 @@ fn two_thousand_relations_need_few_descriptors() {
     let script = "ulimit -n 64 && millpond dump store -f backup -Fd -j 4 && millpond restore backup copy -j 4";
     succeed(scratch.path(), script);
     assert!(contents_of(&scratch.path().join("copy")) == expected);
+}
+
+#[test]
+fn a_cancelled_dump_leaves_nothing() {
+    let scratch = Scratch::new();
+    let store = options().open(scratch.store()).unwrap();
+    build(&store, "pages", 0..600);
+    let flag = Arc::new(AtomicBool::new(false));
+    let dump = Dump::new().cancel_on(Arc::clone(&flag));
+    let dump = dump.progress(move |_, _| flag.store(true, Relaxed));
+    let error = dump.to_directory(&store, scratch.path().join("dump"));
+    assert_eq!(error.unwrap_err().kind(), ErrorKind::Cancelled);
+    assert_eq!(scratch.path().read_dir().unwrap().count(), 1);
+}
+
+#[test]
+fn an_interrupted_restore_leaves_nothing() {
+    let sample = Sample::varied();
+    let (bytes, dir) = (sample.dump(Codec::None), sample.new_path());
+    let mut restore = Command::new(MILLPOND);
+    restore.args(["restore", "-"]).arg(&dir);
+    restore.stdin(Stdio::piped()).stderr(Stdio::piped());
+    let mut restore = restore.spawn().unwrap();
+    wait_until("the restore has begun", || dir.join("restoring").exists());
+    signal(restore.id(), Signal::SIGINT);
+    // It may have gone before it has read all of this.
+    let _ = restore.stdin.take().unwrap().write_all(&bytes);
+    let output = restore.wait_with_output().unwrap();
+    assert!(String::from_utf8_lossy(&output.stderr).contains("interrupted"));
+    assert!(!output.status.success() && !dir.exists());
 }

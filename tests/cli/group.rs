@@ -232,3 +232,34 @@ fn hold_first_note(fixture: &Fixture) -> Client {
     client.expect("holding");
     client
 }
+
+#[test]
+fn a_new_serve_replaces_the_group_of_one_that_was_killed() {
+    let fixture = Fixture::with_notes();
+    let mut killed = fixture.serve("");
+    killed.signal(Signal::SIGKILL);
+    killed.wait();
+    let _server = fixture.serve("--pool 2M");
+    assert_eq!(fixture.setting("pool_size"), "2M");
+}
+
+#[test]
+fn looking_at_a_lingering_group_does_not_restart_it() {
+    let fixture = Fixture::new();
+    let write = "page write store notes 0 --set linger=60s";
+    fixture.run(write).input("note").ok();
+    assert_eq!(fixture.run("stats store").json()["commits"], 1);
+    fixture.run("stop store").ok();
+}
+
+#[test]
+fn record_replaces_no_file_but_a_recording() {
+    let fixture = Fixture::with_notes();
+    fixture.write("precious", "a backup");
+    let record = |file| fixture.run("record store --count 0 -f").arg(file);
+    record("precious").fails(&["not a recording"]);
+    assert_eq!(fixture.read("precious"), "a backup");
+    for _ in 0..2 {
+        assert!(record("trace").output().status.success());
+    }
+}

@@ -134,3 +134,12 @@ fn an_export_into_a_blocked_pipe_holds_up_no_writer() {
     }
     assert!(fixture.run("checkpoint store").spawn().wait().success());
 }
+
+#[test]
+fn export_does_not_cut_off_what_was_written_past_the_imported_length() {
+    let fixture = Fixture::new();
+    fixture.run("import store r -").input("abc").ok();
+    fixture.run("page write store r 0").input("hello").ok();
+    let exported = fixture.run("export store r").ok();
+    assert!(exported.starts_with(b"hello") && exported.len() == millpond::PAYLOAD_SIZE);
+}

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use millpond::{Error, ErrorKind, Outcome, PAGE_SIZE};
 
 use crate::common::pond::*;
-use crate::common::{Client, Scratch, can_run, kill_group, scale};
+use crate::common::{Client, Scratch, can_run, kill_group, scale, wait_until};
 
 /// Nothing reaches the data files, or the WAL, unless the test says so.
 const QUIET: &str = "wal_segment_size=64K background_writes=off wal_flush_delay=10s";
@@ -134,6 +134,21 @@ fn damage_in_the_middle_of_the_wal_is_refused_until_it_is_discarded_by_request()
         assert!((20..=30).contains(&kept.len()) && kept.iter().copied().eq(1..=kept.len() as u64));
         assert_sound(&pond);
     }
+}
+
+#[test]
+fn damage_to_the_last_flush_is_refused_once_the_log_has_come_to_rest() {
+    let scratch = Scratch::new();
+    let store = small("wal_segment_size=64K").open(scratch.store()).unwrap();
+    let (backend, relation) = (store.backend().unwrap(), store.relation("r").unwrap());
+    let lsn = put_new(&backend, relation.block(0), 7).unwrap();
+    backend.flush(lsn).unwrap();
+    wait_until("the walwriter vouches", || backend.durable_lsn() > lsn);
+    drop((backend, relation, store));
+    kill_group(scratch.store());
+
+    flip_wal(&scratch.store(), lsn.get() - 20..lsn.get() - 19, 1);
+    refused(small("").open(scratch.store()), ErrorKind::Damaged);
 }
 
 #[test]

@@ -202,6 +202,20 @@ fn stopped_in_a_change(dir: &std::path::Path) -> Client {
 }
 
 #[test]
+fn a_client_that_never_waits_brings_back_roles_that_all_died_at_once() {
+    let pond = Pond::new("");
+    let (backend, block) = (pond.backend().unwrap(), numbered(&pond, "r", 1).block(0));
+    pond.checkpoint().unwrap();
+    kill_group(pond.dir());
+    let lsn = put(&backend, block, 7).unwrap();
+    wait_until("a new walwriter has flushed it", || {
+        put(&backend, block, 8).unwrap();
+        backend.durable_lsn() >= lsn
+    });
+    assert_eq!(pond.stats().restarts, 0);
+}
+
+#[test]
 fn a_stopped_client_keeps_its_change_while_every_role_is_replaced() {
     let scratch = Scratch::new();
     let mut sleeper = stopped_in_a_change(&scratch.store());

@@ -29,6 +29,7 @@ fn a_full_disk_gives_typed_errors_and_with_space_freed_it_holds() {
             let disk = me.small_disk("48M");
             let mut rig = Rig::at(disk.store(), disk, "extend_method=sparse pool_wait=100ms");
             rig.work(&[Job::Open]);
+            std::fs::remove_file(rig.dir().join("reserve")).unwrap();
             let full = ballast(me.dir(), spare);
             let jobs = [
                 Job::Transfer,
@@ -106,11 +107,73 @@ fn recovery_on_a_full_disk_fails_and_succeeds_once_there_is_room() {
         );
         rig.work(&[Job::Transfer, Job::Churn, Job::Append]);
         rig.crash();
+        std::fs::remove_file(rig.dir().join("reserve")).unwrap();
         for spare in [0, 4096, 64 << 10] {
             let _full = ballast(me.dir(), spare);
             assert_eq!(count_disk_full(&rig.attempt(&[Job::Open])), 1);
         }
         rig.assert_holds();
+    });
+}
+
+#[test]
+fn a_store_that_has_filled_its_disk_can_make_room_by_dropping() {
+    with_private_mounts(|me| {
+        let pond = Pond::open(me.small_disk("48M"), small("extend_method=sparse"));
+        numbered(&pond, "kept", 3);
+        for round in 0..3 {
+            let (backend, hog) = (pond.backend().unwrap(), pond.relation("hog").unwrap());
+            let append = || {
+                let change = backend.change()?;
+                change.next_page(&hog)?.write(0, &[7; 8000])?;
+                change.commit()
+            };
+            while append().is_ok() {}
+            refused(pond.checkpoint(), ErrorKind::DiskFull);
+            match round {
+                0 => pond.truncate(&hog, 0).unwrap(),
+                _ => pond.drop_relation(&hog).unwrap(),
+            }
+        }
+        let pond = pond.crash();
+        assert_eq!(pond.relations().unwrap().len(), 1);
+        assert_eq!(numbers_of(&pond, "kept"), [1, 2, 3]);
+    });
+}
+
+#[test]
+fn without_its_reserve_a_drop_on_a_full_disk_fails_unbegun_and_so_does_a_clean_stop() {
+    with_private_mounts(|me| {
+        let pond = Pond::open(me.small_disk("48M"), small("wal_flush_delay=10s"));
+        let relation = numbered(&pond, "r", 1);
+        std::fs::remove_file(pond.dir().join("reserve")).unwrap();
+        let full = ballast(me.dir(), 0);
+        let backend = pond.backend().unwrap();
+        let change = backend.change().unwrap();
+        let mut page = change.page(relation.block(0)).unwrap();
+        page.write(0, &[7; 8000]).unwrap();
+        change.commit().unwrap();
+
+        let error = refused(pond.drop_relation(&relation), ErrorKind::DiskFull);
+        assert_eq!(error.outcome(), Outcome::NotApplied);
+        assert_eq!(relation.pages().unwrap(), 1);
+        let error = refused(millpond::stop(pond.dir()), ErrorKind::DiskFull);
+        assert_mentions(&error, &["has stopped", "without a checkpoint"]);
+        drop(full);
+    });
+}
+
+#[test]
+fn a_stopped_store_opens_on_a_full_disk() {
+    with_private_mounts(|me| {
+        let pond = Pond::open(me.small_disk("48M"), small(""));
+        numbered(&pond, "r", 3);
+        let mut full = None;
+        let pond = pond.reopen_after(|dir| {
+            millpond::stop(dir).unwrap();
+            full = Some(ballast(me.dir(), 0));
+        });
+        assert_eq!(numbers_of(&pond, "r"), [1, 2, 3]);
     });
 }
 

@@ -137,5 +137,30 @@ fn a_store_is_private_unless_one_setting_shares_it_with_the_group() {
         // The second user starts the group this time, beside a segment that it cannot remove.
         kill_group(scratch.store());
         assert_eq!(visit(USERS[1]), verdict);
+        kill_group(scratch.store());
+        millpond::stop(scratch.store()).unwrap();
+        assert_eq!(segments(scratch.store()), [] as [std::path::PathBuf; 0]);
     }
+}
+
+#[test]
+fn root_does_not_lock_the_owner_out() {
+    if !is_root() {
+        return;
+    }
+    let scratch = Scratch::under(std::env::temp_dir());
+    chown(scratch.path(), Some(USERS[0]), None).unwrap();
+    let owner_works = || {
+        let owner = Client::launch(scratch.store(), member_of_the_team);
+        owner.arg(USERS[0]).arg("").start().expect("worked");
+    };
+    owner_works();
+    millpond::stop(scratch.store()).unwrap();
+
+    let store = small("").open(scratch.store()).unwrap();
+    numbered(&store, "by root", 300);
+    store.checkpoint().unwrap();
+    owner_works();
+    millpond::stop(scratch.store()).unwrap();
+    owner_works();
 }

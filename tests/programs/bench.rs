@@ -66,7 +66,15 @@ fn writes_log_one_record_each_and_images_only_after_a_checkpoint() {
     ] {
         let result = run(flags);
         let (wal, ops) = (&result["wal"], number(&result["ops"]));
-        assert!(ops > 0.0 && number(&wal["records"]) == ops, "{result}");
+        // The walwriter may add a witness for each of its turns.
+        let (extra, turns) = (
+            number(&wal["records"]) - ops,
+            number(&result["seconds"]) * 20.0,
+        );
+        assert!(
+            ops > 0.0 && (0.0..=turns + 2.0).contains(&extra),
+            "{result}"
+        );
         assert_eq!(result["checkpoints"], 0, "{result}");
         if flags.starts_with("update") {
             assert_eq!(

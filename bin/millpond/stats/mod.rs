@@ -35,7 +35,7 @@ pub struct Stats {
 
 impl Stats {
     pub fn run(self) -> anyhow::Result<()> {
-        let store = self.target.open()?;
+        let store = self.target.observe()?;
         let residency = match self.no_residency {
             true => Vec::new(),
             false => residency_by_size(&store)?,

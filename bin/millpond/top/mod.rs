@@ -41,19 +41,24 @@ pub struct Top {
     #[command(flatten)]
     target: Target,
     /// The time over which rates are taken
-    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = common::duration)]
+    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = interval)]
     interval: Duration,
     /// Print one screen of 80 by 24 as text, and exit
     #[arg(long)]
     once: bool,
 }
 
+fn interval(text: &str) -> anyhow::Result<Duration> {
+    let time = common::duration(text)?;
+    ensure!(
+        (INTERVAL_MIN..=INTERVAL_MAX).contains(&time),
+        "it is out of range; choose from 10ms to 60min"
+    );
+    Ok(time)
+}
+
 impl Top {
     pub fn run(self) -> anyhow::Result<()> {
-        ensure!(
-            (INTERVAL_MIN..=INTERVAL_MAX).contains(&self.interval),
-            "--interval is out of range; choose from 10ms to 60min"
-        );
         let mut monitor = Monitor::new(&self.target)?;
         if self.once || !io::stdout().is_terminal() {
             std::thread::sleep(self.interval);

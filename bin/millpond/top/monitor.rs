@@ -47,7 +47,7 @@ impl Activity<'_> {
 
 impl<'a> Monitor<'a> {
     pub fn new(target: &'a Target) -> anyhow::Result<Self> {
-        Self::on(target, target.open()?)
+        Self::on(target, target.observe()?)
     }
 
     fn on(target: &'a Target, store: Store) -> anyhow::Result<Self> {
