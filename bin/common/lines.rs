@@ -10,6 +10,7 @@ use encoding_rs_io::{DecodeReaderBytes, DecodeReaderBytesBuilder};
 use super::human_bytes;
 
 const BUFFER_BYTES: usize = 64 << 10;
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 /// Opens a file, or standard input for `-`.
 pub fn open_input(path: &Path) -> anyhow::Result<Box<dyn Read + Send>> {
@@ -107,7 +108,8 @@ impl<R: Read> Lines<R> {
         self.number = number;
         Ok(Some(Line {
             number,
-            bytes: &self.line,
+            // Files that were joined have a mark each.
+            bytes: (self.line.strip_prefix(BYTE_ORDER_MARK)).unwrap_or(&self.line),
         }))
     }
 }

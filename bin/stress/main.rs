@@ -60,7 +60,7 @@ struct Args {
     #[arg(long, value_name = "SIZE", value_parser = common::size)]
     data: Option<u64>,
     /// How data files are accessed [default: direct]
-    #[arg(long, value_name = "MODE")]
+    #[arg(long, value_name = "MODE", ignore_case = true)]
     io: Option<Io>,
     /// Whom to kill during the load
     #[arg(long, value_name = "WHOM", default_value = "all")]

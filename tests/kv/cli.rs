@@ -109,6 +109,7 @@ fn load_takes_files_as_people_save_them() {
         ("crlf", "a\t1\r\nb\tzwölf\r\n".as_bytes()),
         ("cr", "a\t1\rb\tzwölf\r".as_bytes()),
         ("bom", "\u{feff}a\t1\nb\tzwölf\n".as_bytes()),
+        ("joined", "\u{feff}a\t1\n\u{feff}b\tzwölf\n".as_bytes()),
         ("blank-lines", "\n\na\t1\n  \n\t\r\nb\tzwölf\n\n".as_bytes()),
         ("no-last-newline", "a\t1\nb\tzwölf".as_bytes()),
         ("unsorted", "b\tzwölf\na\t1\n".as_bytes()),
@@ -138,6 +139,7 @@ fn load_names_the_line_that_it_cannot_read_and_changes_nothing() {
     let long_key = "k".repeat(1025) + "\t1";
     for (line, cause) in [
         ("b,2", "no tab"),
+        ("\0b\0\t\x002", "UTF-16"),
         ("b\t2\t3", "more than one tab"),
         ("b\tC:\\Users", r"\U is no escape"),
         ("b\t\\x4", r"\x is no escape"),

@@ -193,6 +193,8 @@ fn wrong_usage_is_refused_before_the_trace_is_read() {
         ("--sweep pool=1M,large", "cannot sweep pool=large"),
         ("--sweep combine=on,maybe", "expected on or off"),
         ("--sweep backend.max_page=1,2", "backend.max_pages"),
+        ("--sweep max_pages=1,2 --combine off", "no effect"),
+        ("--rate 0", "1 or more"),
         ("--sweep iops=1,2", "add --simulate"),
         ("--sweep pool=1M --sweep pool=2M", "swept twice"),
         (
@@ -217,4 +219,16 @@ fn wrong_usage_is_refused_before_the_trace_is_read() {
         2,
         &["cloudphysics"],
     );
+}
+
+#[test]
+fn neither_a_request_nor_a_header_with_units_passes_for_a_title() {
+    let lab = Lab::new();
+    for trace in [
+        "w,0,10\nop,offset,size\nw,0,10\n",
+        "op ; offset (KiB) ; size (KiB)\nw;0;4\n",
+    ] {
+        let mut command = lab.command(&lab.file("trace", trace), "table", SMALL);
+        fails(&mut command, 1, &["line 1", "expected a header"]);
+    }
 }

@@ -290,3 +290,9 @@ fn a_log_written_by_fio_is_read() {
         [64, 128, 128]
     );
 }
+
+#[test]
+fn a_numbered_device_is_the_same_however_its_number_is_written() {
+    let trace = "1 0 16 16 0\n1 00 16 16 0\n1 0.0 16 16 0\n1 10 16 16 0\n";
+    assert_eq!(Lab::new().replay("disksim", trace, SMALL)["devices"], 2);
+}

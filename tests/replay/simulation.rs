@@ -135,3 +135,11 @@ fn a_budget_buys_fewer_pages_on_a_narrow_device() {
     assert!(writes(wide) * 3 < writes(narrow) * 2, "{result}");
     assert!(counts(&narrow["cuts"], ["budget"]) > counts(&wide["cuts"], ["budget"]));
 }
+
+#[test]
+fn a_swept_flag_overrides_a_setting() {
+    let flags = "--simulate --set pool_size=8M --sweep pool=1M,2M";
+    let result = Lab::new().replay("table", "op,offset,size\nw,0,10\n", flags);
+    let pools = [0, 1].map(|run| counts(&result["runs"][run], ["pool_pages"]));
+    assert_eq!(pools, [[128], [256]]);
+}

@@ -46,7 +46,7 @@ pub struct Setup {
     #[arg(long, ignore_case = true, default_value = "on")]
     background: Switch,
     /// Requests a second; latency then counts from when each was due [default: back to back]
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = rate)]
     rate: Option<NonZeroU64>,
     #[command(flatten)]
     settings: common::Settings,
@@ -62,6 +62,10 @@ pub struct Setup {
     /// What its smallest operation takes
     #[arg(long, value_name = "TIME", default_value = "100us", value_parser = latency, requires = "simulate")]
     latency: Duration,
+}
+
+fn rate(text: &str) -> anyhow::Result<NonZeroU64> {
+    NonZeroU64::new(text.parse()?).context("it must be 1 or more; leave it out for no limit")
 }
 
 fn bandwidth(text: &str) -> anyhow::Result<u64> {
@@ -120,6 +124,12 @@ impl Setup {
                 plans.len() * values.len() <= RUNS_MAX,
                 "the sweeps make more than {RUNS_MAX} runs; give fewer values"
             );
+            ensure!(
+                self.combine == Switch::On
+                    || sweeps.iter().any(|sweep| sweep.key == "combine")
+                    || !(key.ends_with("max_pages") || key.ends_with("budget")),
+                "{key} has no effect with --combine off; leave one of them out"
+            );
             let varied = plans.iter().flat_map(|plan| {
                 values.iter().map(|value| {
                     let failure = || format!("cannot sweep {key}={value}");
@@ -140,12 +150,18 @@ impl Setup {
             self.simulate || !["iops", "bandwidth", "latency"].contains(&key),
             "{key} describes the modelled device; add --simulate"
         );
+        // A setting overrides a flag, but not one that is swept.
+        self.settings.assignments.retain(|(setting, _)| {
+            let setting = setting.trim().to_ascii_lowercase();
+            !(key == "pool" && setting == "pool_size"
+                || key == "max_pages" && setting.ends_with(key))
+        });
         match key {
             "pool" => self.pool = Some(common::size(value)?),
             "combine" => self.combine = switch(value)?,
             "max_pages" => self.max_pages = Some(value.parse()?),
             "background" => self.background = switch(value)?,
-            "rate" => self.rate = Some(value.parse()?),
+            "rate" => self.rate = Some(rate(value)?),
             "iops" => self.iops = value.parse()?,
             "bandwidth" => self.bandwidth = bandwidth(value)?,
             "latency" => self.latency = latency(value)?,

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{ValueEnum, value_parser};
+use millpond::archive::Compression;
 use millpond::{MAX_PAGES, PAGE_SIZE};
 use serde::{Serialize, Serializer};
 
@@ -54,9 +55,14 @@ pub struct Args {
     #[arg(long, default_value = "off")]
     pub sync_commit: Switch,
     /// How data files are accessed
-    #[arg(long, value_name = "MODE", default_value = "buffered")]
+    #[arg(
+        long,
+        value_name = "MODE",
+        ignore_case = true,
+        default_value = "buffered"
+    )]
     pub io: Io,
-    /// With off, every role writes one page at a time
+    /// With off, the pool writes one page at a time, in every role
     #[arg(long, default_value = "on")]
     pub combine: Switch,
     /// Hold the clients to N operations a second in all; latency includes time spent behind
@@ -83,6 +89,10 @@ pub struct Args {
     /// redo: log this many updates, instead of updating for --duration
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
     pub records: Option<u64>,
+    /// restore-last: the archive's codec
+    #[arg(long, value_name = "CODEC[:LEVEL]", default_value = "none")]
+    #[serde(serialize_with = "as_text")]
+    pub compress: Compression,
     /// hot-set: what passes through the pool
     #[arg(long, default_value = "scan")]
     pub pass: Pass,
@@ -153,4 +163,8 @@ fn share(text: &str) -> Result<f64, &'static str> {
 
 fn as_seconds<S: Serializer>(time: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.serialize_f64(time.as_secs_f64())
+}
+
+fn as_text<S: Serializer>(compression: &Compression, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(compression)
 }

@@ -50,6 +50,11 @@ pub fn is_blank(line: &[u8]) -> bool {
 
 /// Reads a line into `key` and `value`.
 pub fn parse_line(line: &[u8], key: &mut Vec<u8>, value: &mut Vec<u8>) -> anyhow::Result<()> {
+    if line.contains(&0) {
+        bail!(
+            r"it has a zero byte, as UTF-16 does; save the file as UTF-8, or write the byte as \0"
+        );
+    }
     let tab =
         memchr::memchr(b'\t', line).context("it has no tab; put one between key and value")?;
     let (before, after) = (&line[..tab], &line[tab + 1..]);

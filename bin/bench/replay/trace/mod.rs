@@ -176,8 +176,8 @@ impl Loader {
     fn request(&mut self, io: &Io<'_>) -> anyhow::Result<Request> {
         ensure!(
             io.bytes <= REQUEST_BYTES_MAX,
-            "a request of {} is over the limit of {}; check the format and its units",
-            human_bytes(io.bytes),
+            "a request of {} bytes is over the limit of {}; check the format and its units",
+            io.bytes,
             human_bytes(REQUEST_BYTES_MAX)
         );
         let last = io.offset.saturating_add(io.bytes - 1) / PAGE_BYTES;

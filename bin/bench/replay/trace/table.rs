@@ -6,12 +6,14 @@ use anyhow::{bail, ensure};
 use millpond::PAGE_SIZE;
 
 use super::columns::{Column, Meaning, Schema};
-use super::fields::{SEPARATORS, is_one_of, number, quote, split};
+use super::fields::{SEPARATORS, SPACES, is_one_of, number, plain_if_a_number, quote, split};
 use super::format::{Entry, Io, Parser};
 
 pub struct Table {
     schema: &'static Schema,
     layout: Option<Layout>,
+    /// A request came where the header should be, and must not pass for a title.
+    header_is_late: bool,
 }
 
 struct Layout {
@@ -28,6 +30,7 @@ impl Parser for Table {
         }
         // Files that were joined have a header each.
         if let Some(layout) = self.header(line)? {
+            ensure!(!self.header_is_late, "the header comes after a request");
             self.layout = Some(layout);
             return Ok(Entry::Header);
         }
@@ -54,6 +57,7 @@ impl Table {
         Table {
             schema,
             layout: None,
+            header_is_late: false,
         }
     }
 
@@ -61,6 +65,10 @@ impl Table {
     fn header(&self, line: &[u8]) -> anyhow::Result<Option<Layout>> {
         let known = self.schema.columns;
         for separator in SEPARATORS {
+            // Spaces may lie inside the names, as in "offset (KiB); size".
+            if separator == SPACES && line.iter().any(|byte| b",;|".contains(byte)) {
+                continue;
+            }
             let mut names = split(line, separator);
             while names.pop_if(|name| name.is_empty()).is_some() {}
             let uses = |column: &Column| names.iter().filter(|n| is_one_of(n, column.1)).count();
@@ -80,19 +88,20 @@ impl Table {
 
     /// Reads a row that no header came before.
     fn first_row<'line>(&mut self, line: &'line [u8]) -> anyhow::Result<Io<'line>> {
-        ensure!(
-            !self.schema.needs_header,
-            "expected a header that names the columns {}, but found {}",
-            self.column_names(),
-            quote(line)
-        );
-        let columns: Vec<_> = self.schema.columns.iter().map(Some).collect();
+        let columns: Vec<_> = self.usual_columns().map(Some).collect();
         let misfit = |&separator: &u8| split(line, separator).len().abs_diff(columns.len());
         let separator = SEPARATORS.into_iter().min_by_key(misfit).unwrap_or(b',');
         let layout = Layout { separator, columns };
-        let io = self.row(&layout, line)?;
-        self.layout = Some(layout);
-        Ok(io)
+        let row = self.row(&layout, line);
+        if self.schema.needs_header {
+            self.header_is_late |= row.is_ok();
+            bail!(
+                "expected a header that names the columns {}, but found {}",
+                self.column_names(),
+                quote(line)
+            );
+        }
+        row.inspect(|_| self.layout = Some(layout))
     }
 
     fn row<'line>(&self, layout: &Layout, line: &'line [u8]) -> anyhow::Result<Io<'line>> {
@@ -123,7 +132,7 @@ impl Table {
                 Meaning::Device | Meaning::OptionalDevice => {
                     ensure!(!field.is_empty(), "{} is empty; fill it in", names[0]);
                     let name = io.device.to_mut();
-                    name.extend_from_slice(field);
+                    name.extend_from_slice(plain_if_a_number(field));
                     // No field holds a line ending, so different parts give different names.
                     name.push(b'\n');
                     if *meaning == Meaning::Device {
@@ -149,10 +158,13 @@ impl Table {
         Ok(write)
     }
 
+    fn usual_columns(&self) -> impl Iterator<Item = &'static Column> + use<> {
+        let columns = self.schema.columns.iter();
+        columns.filter(|column| column.0 != Meaning::OptionalDevice)
+    }
+
     fn column_names(&self) -> String {
-        let usual = |column: &&Column| column.0 != Meaning::OptionalDevice;
-        let columns = self.schema.columns.iter().filter(usual);
-        let names: Vec<_> = columns.map(|column| column.1[0]).collect();
+        let names: Vec<_> = self.usual_columns().map(|column| column.1[0]).collect();
         names.join(",")
     }
 }

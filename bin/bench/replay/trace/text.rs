@@ -11,7 +11,6 @@ use crate::common::Lines;
 
 const LINE_BYTES_MAX: usize = 8 << 10;
 const TITLE_LINES_MAX: usize = 20;
-const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 /// Hands every line's entry to `accept`. An error, of either side, names its line.
 pub fn read(
@@ -25,9 +24,7 @@ pub fn read(
     let mut at_top = true;
     while let Some(line) = lines.next_line()? {
         let place = || format!("line {}", line.number);
-        // Files that were joined have a mark each.
-        let text = line.bytes.strip_prefix(BYTE_ORDER_MARK);
-        let text = text.unwrap_or(line.bytes);
+        let text = line.bytes;
         if is_blank(text) {
             continue;
         }

@@ -7,7 +7,7 @@ use std::{io, thread};
 
 use anyhow::{Context, Result, ensure};
 use millpond::Store;
-use millpond::archive::{Archive, Dump};
+use millpond::archive::{Archive, Compression, Dump};
 use serde_json::{Value, json};
 
 use crate::harness::{interrupt, rounded};
@@ -24,9 +24,10 @@ pub fn run(bench: &Bench) -> Result<Vec<Value>> {
 
     let archive = bench.scratch.path().join("archive");
     let began = Instant::now();
-    dump_through_pipe(&store, &archive)?;
+    dump_through_pipe(&store, bench.args.compress, &archive)?;
     let dump = json!({
         "dump_s": in_seconds(began.elapsed()),
+        "table_bytes": bench.args.data,
         "archive_bytes": archive.metadata()?.len(),
     });
 
@@ -51,11 +52,14 @@ fn add_small_relations(store: &Store, count: u32) -> Result<String> {
     Ok(name)
 }
 
-fn dump_through_pipe(store: &Store, archive: &Path) -> Result<()> {
+fn dump_through_pipe(store: &Store, compression: Compression, archive: &Path) -> Result<()> {
     let (mut reader, writer) = io::pipe()?;
     let mut file = File::create_new(archive)?;
     let copier = thread::spawn(move || io::copy(&mut reader, &mut file).and(file.sync_all()));
-    let dumped = Dump::new().jobs(JOBS).to_writer(store, writer);
+    let dumped = Dump::new()
+        .compression(compression)
+        .jobs(JOBS)
+        .to_writer(store, writer);
     copier.join().expect("copying does not panic")?;
     Ok(dumped.map(drop)?)
 }
