@@ -63,7 +63,11 @@ impl Import {
         let length = self
             .fill(&backend, &relation, input, &interrupted)
             .map_err(|error| match store.drop_relation(&relation) {
-                Ok(()) => error,
+                Ok(()) => {
+                    // The WAL holds as much again, and a full disk needs that back too.
+                    let _ = store.checkpoint();
+                    error
+                }
                 // The run may have ended, or the disk be full and its reserve spent.
                 Err(_) => anyhow!(
                     "{error:#}; if the unfinished {:?} is still listed, `millpond drop` it first",

@@ -53,9 +53,9 @@ struct Args {
     /// Seconds of load [default: 3, or no limit with --kills]
     #[arg(long, value_name = "S", value_parser = harness::positive_seconds)]
     duration: Option<Duration>,
-    /// Size of the pool
-    #[arg(long, value_name = "SIZE", default_value = "4M", value_parser = common::size)]
-    pool: u64,
+    /// Size of the pool [default: 4M, or 128K for each client if that is more]
+    #[arg(long, value_name = "SIZE", value_parser = common::size)]
+    pool: Option<u64>,
     /// Size of the data [default: eight times the pool, but at most 256M more than it]
     #[arg(long, value_name = "SIZE", value_parser = common::size)]
     data: Option<u64>,
@@ -96,18 +96,21 @@ impl Args {
             .or(self.kills.is_none().then_some(Duration::from_secs(3)))
     }
 
+    fn pool_bytes(&self) -> u64 {
+        let usual = (u64::from(self.clients) << 17).max(4 << 20);
+        self.pool.unwrap_or(usual)
+    }
+
     fn data_bytes(&self) -> u64 {
-        let usual = self
-            .pool
-            .saturating_mul(8)
-            .min(self.pool.saturating_add(256 << 20));
+        let pool = self.pool_bytes();
+        let usual = pool.saturating_mul(8).min(pool.saturating_add(256 << 20));
         self.data.unwrap_or(usual)
     }
 
     fn options(&self) -> Result<Options> {
         // Checkpoints and WAL recycling come often, so that the blows land on them too.
         let mut options = Options::new()
-            .pool_size(self.pool)
+            .pool_size(self.pool_bytes())
             .set("checkpoint_interval", "1s")?
             .set("max_wal_size", "64M")?
             .set("wal_segment_size", "4M")?

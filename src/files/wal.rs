@@ -164,6 +164,8 @@ impl Files {
     /// Takes away the files that lie wholly before `keep_from`. They become the files after the
     /// tail while those are within `limit` bytes of it, and the rest are removed.
     pub fn recycle_wal(&self, keep_from: u64, limit: u64) -> Result<()> {
+        // On a disk that is nearly full, the space is better left to whoever needs it first.
+        let limit = limit.min(self.disk.free_bytes().map_or(limit, |free| free / 4));
         let size = self.wal_file_bytes();
         let numbers = self.list_wal()?;
         let tail = self.segment.head().wal.tail();

@@ -54,6 +54,16 @@ impl Uring {
     }
 }
 
+impl Drop for Uring {
+    /// The kernel takes a closed ring down in its own time, and until then the lock's descriptor
+    /// would keep the file system from being unmounted.
+    fn drop(&mut self) {
+        if let Some(ring) = self.ring.get().filter(|_| self.running == 0) {
+            let _ = ring.submitter().unregister_files();
+        }
+    }
+}
+
 /// The entry for as much of the extent as one takes. It may point into `vectors`.
 fn entry_for(extent: &Extent, file: Fd, vectors: &mut Vec<libc::iovec>) -> squeue::Entry {
     match &extent.transfer {
