@@ -61,12 +61,20 @@ impl<'a> PageTable<'a> {
     }
 
     /// [`Self::find`], which shows each candidate to `glimpse` before it waits for its header.
+    /// It is a plain loop, since the compiler will not inline an iterator's into a hit.
     #[inline(always)]
     pub fn find_with(&self, tag: Tag, glimpse: impl Fn(FrameId)) -> Option<FrameId> {
-        self.chain(tag).take(UNLOCKED_PROBES).find(|&id| {
+        let mut link = &self.buckets[self.bucket(tag)];
+        for _ in 0..UNLOCKED_PROBES {
+            let id = FrameId::from_link(link.load(Acquire))?;
             glimpse(id);
-            self.frames[id.index()].tag() == tag
-        })
+            let frame = &self.frames[id.index()];
+            if frame.tag() == tag {
+                return Some(id);
+            }
+            link = &frame.next;
+        }
+        None
     }
 
     /// The frame that has `tag`. The caller holds its partition.

@@ -297,13 +297,6 @@ impl<'a> Node<'a> {
         decode().ok_or_else(|| self.damaged("has an entry outside its cells"))
     }
 
-    /// Like [`warm`], for the cells of entries that are about to be read.
-    pub fn warm_cells(&self, indexes: std::ops::Range<usize>) {
-        let slots = self.slots.get(indexes).unwrap_or_default().iter();
-        let firsts = slots.filter_map(|slot| self.page.get(Slot::decode(slot).offset));
-        std::hint::black_box(firsts.fold(0, |sum, byte| sum ^ byte));
-    }
-
     /// The block that entry `index` of an inner node points to.
     #[inline]
     pub fn child(&self, index: usize) -> Result<u32> {

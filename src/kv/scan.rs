@@ -9,8 +9,8 @@ use super::node::{self, Entry, Node};
 use super::tree::{Target, Tree};
 use crate::{Backend, Block, PAYLOAD_SIZE, PageRef, Result};
 
-/// How many bytes a scan copies at first. Then it takes a leaf at a time, and later half as much
-/// again as it has copied, so that one which is dropped early has wasted little.
+/// How many bytes a scan copies at first. Each later fetch takes half of all that it has copied,
+/// or the rest of a leaf if that is more, so that a scan which is dropped early has wasted little.
 const FETCH_FIRST: usize = 2 << 10;
 const FETCH_MAX: usize = 256 << 10;
 
@@ -136,7 +136,9 @@ impl<'a> Scan<'a> {
             following = self.following(end, parent, index)?;
             Ok(())
         })?;
-        if !self.copy_leaf(end, tree.read(backend, link.to)?)? {
+        let page = tree.read(backend, link.to)?;
+        node::warm(&page);
+        if !self.copy_leaf(end, page)? {
             return tree.confirm_stale(backend, link);
         }
         if !following.is_empty() && self.wants_more(end) {
@@ -186,15 +188,11 @@ impl<'a> Scan<'a> {
     /// Fetches from `page` and narrows the range. False if that is not the next leaf.
     fn copy_leaf(&mut self, end: End, page: PageRef<'_>) -> Result<bool> {
         let (tree, backend) = (self.tree, self.backend);
-        node::warm(&page);
         let Some(leaf) = tree.node_for(self.target(end), 0, page.block().number(), &page) else {
             return Ok(false);
         };
         let (first, past) = self.ranks(&leaf)?;
         let mut indexes = first..past;
-        if self.copied_bytes > 0 {
-            leaf.warm_cells(indexes.clone());
-        }
         let fetched = &mut self.fetched[end as usize];
         let mut last: Option<&[u8]> = None;
         while fetched.bytes() < self.fetch_bytes
