@@ -332,7 +332,7 @@ impl SnapshotLog {
         self.lsns.end - self.lsns.start
     }
 
-    /// Whether nothing was committed during the snapshot.
+    /// Whether there is no log to copy.
     pub fn is_empty(&self) -> bool {
         self.lsns.is_empty()
     }

@@ -48,7 +48,11 @@ impl Files {
     /// Does `step`, and again with the reserve's space if the disk is full.
     pub fn with_reserve<T>(&self, step: impl Fn() -> Result<T>) -> Result<T> {
         step().or_else(|error| match error.kind() {
-            ErrorKind::DiskFull if self.disk.release_reserve() => step(),
+            ErrorKind::DiskFull => {
+                // If there is none, somebody else may have released it just now.
+                self.disk.release_reserve();
+                step()
+            }
             _ => Err(error),
         })
     }

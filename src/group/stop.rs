@@ -69,13 +69,16 @@ pub fn stop(dir: impl AsRef<Path>) -> Result<()> {
 
 /// Fails if a run that has stopped could not take its closing checkpoint.
 pub(super) fn check_closing(head: &Head) -> Result<()> {
-    let was_tried = head.wal.is_closed() && !head.run.is(Attention::Poisoned);
-    let Some(failure) = head.checkpoints.last_failure().filter(|_| was_tried) else {
-        return Ok(());
+    let cause = match head.checkpoints.last_failure() {
+        _ if !head.wal.is_closed() => return Ok(()),
+        _ if head.run.is(Attention::Poisoned) => {
+            Error::new(ErrorKind::Poisoned, "a sync failed; check the device")
+        }
+        Some(failure) => Error::decode(&failure),
+        None => return Ok(()),
     };
-    let cause = Error::decode(&failure);
-    if cause.kind() == ErrorKind::Stopped {
-        // A backend held it up, and the supervisor flushed the WAL instead.
+    // A backend held it up, and the supervisor flushed the WAL instead.
+    if cause.kind() == ErrorKind::Stopped && head.wal.flushed() >= head.wal.tail() {
         return Ok(());
     }
     let message = format!(

@@ -221,6 +221,24 @@ fn a_failed_wal_sync_has_an_unknown_outcome_and_poisons_the_run() {
 }
 
 #[test]
+fn a_stop_whose_last_sync_fails_says_so() {
+    if !can_run(&["strace", "-o", "/dev/null", "true"]) {
+        return;
+    }
+    let scratch = Scratch::new();
+    let id = numbered(&small("").open(scratch.store()).unwrap(), "r", 1).id();
+    millpond::stop(scratch.store()).unwrap();
+    let unlucky = Client::launch(scratch.store(), |me| {
+        let store = small("").open(me.dir()).unwrap();
+        let block = store.relation("r").unwrap().block(0);
+        put(&store.backend().unwrap(), block, 7).unwrap();
+        refused(millpond::stop(me.dir()), ErrorKind::Poisoned);
+    });
+    let file = scratch.store().join(format!("data/{id}.0.0"));
+    failing_first_sync(unlucky, &file).finish();
+}
+
+#[test]
 fn a_failed_checkpoint_sync_poisons_the_run_and_recovery_writes_the_pages_again() {
     if !can_run(&["strace", "-o", "/dev/null", "true"]) {
         return;
