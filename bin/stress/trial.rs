@@ -152,11 +152,15 @@ impl Trial<'_> {
         self.blows.resume();
         self.clients.await_everyone()?;
         self.report.longest_stall_ms = rounded(self.clients.longest_stall.as_secs_f64() * 1e3, 2);
-        self.clients.dismiss()
+        Ok(())
     }
 
     fn check_live(&mut self, before: &Stats) -> Result<()> {
+        // The last blows may have left no role alive, and then the run would end with its clients.
         let store = self.args.options()?.open(self.dir)?;
+        self.clients.dismiss()?;
+        // This also waits for the last victims to be reaped, so that they are counted.
+        let leaks = lab::audit(&store);
         let (status, stats) = (millpond::status(self.dir)?, store.stats());
         self.report.reaped = status.reaped;
         self.report.restarts = status.restarts;
@@ -164,7 +168,6 @@ impl Trial<'_> {
         self.report.roles = work::by_role(before, &stats);
 
         let mut findings = examine(&store, &*self.workload, &self.clients.acknowledged);
-        let leaks = lab::audit(&store);
         self.report.leaks = leaks.len();
         findings.problems.extend(leaks);
         self.report.add("in the running group", findings);

@@ -55,12 +55,25 @@ pub(super) fn look(door: &Door, hold: Hold) -> Result<Found> {
         return Ok(Found::Nobody);
     }
     let run = door.enter(&shared.segment, bytes)?;
-    rescue::ensure_supervisor(&run)?;
+    await_supervisor(&run)?;
     Ok(if head.wal.is_closed() {
         Found::Ending
     } else {
         Found::Running(run)
     })
+}
+
+/// One that somebody else has just started may be dead already, so asking once is not enough.
+fn await_supervisor(run: &Run) -> Result<()> {
+    let deadline = Instant::now() + ROLES_PATIENCE;
+    while !run.is_alive(slot_of(Role::Supervisor))
+        && !run.head().run.has_ended()
+        && Instant::now() < deadline
+    {
+        rescue::ensure_supervisor(run)?;
+        std::thread::sleep(POLL / 4);
+    }
+    Ok(())
 }
 
 fn is_in_use(door: &Door, run: &Run) -> Result<bool> {

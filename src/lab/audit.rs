@@ -2,10 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use shmem_layout::{Message, Phase, Tag, Tenancy};
+use shmem_layout::{Phase, Tag, Tenancy};
 
+use crate::Store;
 use crate::run::Run;
-use crate::{Role, Store};
 
 /// The roles and the reaper may be in the middle of something. A leak is what outlasts this.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -16,7 +16,7 @@ pub fn audit(store: &Store) -> Vec<String> {
     let deadline = Instant::now() + PATIENCE;
     let mut lasting = findings(&store.run);
     while !lasting.is_empty() && Instant::now() < deadline {
-        store.run.tell(Role::Supervisor, Message::CheckForDead);
+        store.run.look_for_dead();
         std::thread::sleep(Duration::from_millis(2));
         let again = findings(&store.run);
         lasting.retain(|finding| again.contains(finding));

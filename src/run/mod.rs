@@ -108,6 +108,11 @@ impl Run {
         Error::new(kind, format!("{cause}; open {} again", dir.display())).with_path(dir)
     }
 
+    /// Has the dead looked for, unless somebody just did.
+    pub fn look_for_dead(self: &Arc<Self>) {
+        (self.rescue)(self, Waiting::FreeFrame);
+    }
+
     /// Whether the slot's tenant has its byte. Without a lock file, only abandoning is death.
     pub fn is_alive(&self, slot: SlotId) -> bool {
         match &self.ties {

@@ -145,7 +145,7 @@ impl Member {
 
     /// Has the dead looked for, unless somebody just did.
     pub fn rescue(&self) {
-        (self.run.rescue)(&self.run, Waiting::FreeFrame);
+        self.run.look_for_dead();
     }
 
     /// Whether we are the highest slot in a cycle of waits, and so the one to give way.

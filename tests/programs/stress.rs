@@ -81,6 +81,15 @@ fn nothing_is_lost_whoever_is_killed() {
 }
 
 #[test]
+fn blows_that_leave_no_role_alive_do_not_end_the_run() {
+    for seed in 0..4 {
+        let flags = format!("--kill roles --kills 30 --kill-every 3ms --seed {seed}");
+        let report = passed(start(&Scratch::new(), &flags));
+        assert!(number(&report["reaped"]) > 0.0, "{report}");
+    }
+}
+
+#[test]
 fn a_client_killed_from_outside_is_replaced() {
     let scratch = Scratch::new();
     let running = start(
