@@ -73,7 +73,7 @@ impl OpenChange {
         if now >= self.next_watch_ns {
             self.next_watch_ns = now + BETWEEN_WATCHES_NS;
             if member.run.ties.is_some() && !member.run.is_alive(slot_of(Role::Supervisor)) {
-                member.rescue();
+                member.run.look_for_dead();
             }
         }
     }

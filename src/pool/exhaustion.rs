@@ -24,7 +24,7 @@ impl Pool {
         let started = Instant::now();
         while !is_overdue(deadline) {
             member.slot().set_waiting(Some(Waiting::FreeFrame));
-            member.rescue();
+            member.run.look_for_dead();
             std::thread::sleep((started.elapsed() / 4).clamp(BETWEEN_SWEEPS, LONGEST_SLEEP));
             let must_give_way = who_must_give_way(&member.segment) == Some(member.id);
             member.slot().set_waiting(None);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::{Duration, Instant};
 
-use shmem_layout::{Head, IoCounters, Segment, Shares, Slot, SlotId, Tenancy, Waiting};
+use shmem_layout::{Head, IoCounters, Segment, Shares, Slot, SlotId, Tenancy};
 
 use super::{FIXED_SLOTS, Run, UTILITY_SLOTS, role_of};
 use crate::files::Files;
@@ -125,7 +125,7 @@ impl Member {
                 );
                 return Err(Error::new(ErrorKind::NoFreeSlot, message));
             }
-            (run.rescue)(run, Waiting::FreeFrame);
+            run.look_for_dead();
             std::thread::sleep(Duration::from_millis(1));
             run.check()?;
         }

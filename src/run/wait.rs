@@ -126,7 +126,7 @@ impl Member {
                 deadline.saturating_duration_since(started + waited)
             });
             if left.is_zero() {
-                self.rescue();
+                self.run.look_for_dead();
                 return Err(Error::new(
                     ErrorKind::TimedOut,
                     "timed out waiting for a lock; try again",
@@ -141,11 +141,6 @@ impl Member {
             }
             waited = started.elapsed();
         }
-    }
-
-    /// Has the dead looked for, unless somebody just did.
-    pub fn rescue(&self) {
-        self.run.look_for_dead();
     }
 
     /// Whether we are the highest slot in a cycle of waits, and so the one to give way.
