@@ -104,8 +104,8 @@ pub mod __private {
 }
 
 pub use api::{
-    Access, Backend, Block, Builder, Change, Options, PageMut, PageRef, ReadStream, Recorder,
-    Relation, Ring, Store,
+    Access, Backend, Block, Builder, Change, Lease, Options, PageMut, PageRef, ReadStream,
+    Recorder, Relation, Ring, Store,
 };
 pub use backup::{Restore, Snapshot, SnapshotLog};
 pub use error::{Error, ErrorKind, Outcome, Result};

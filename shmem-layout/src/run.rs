@@ -80,6 +80,8 @@ pub struct RunState {
     served: AtomicU32,
     /// Slots from here on have never been taken.
     pub(crate) slots_used: AtomicU32,
+    /// Who has found every slot taken, or zero. It is only a hint.
+    slot_request: AtomicU32,
     salt: AtomicU64,
     started_ns: AtomicU64,
     restarts: AtomicU64,
@@ -153,6 +155,18 @@ impl RunState {
     /// Sets [`Self::is_served`].
     pub fn set_served(&self, is_served: bool) {
         self.served.store(is_served.into(), SeqCst);
+    }
+
+    /// Asks whoever has a slot that is only on loan to give it up. `asker` is not zero.
+    pub fn ask_for_slot(&self, asker: u32) {
+        self.slot_request.store(asker, Relaxed);
+    }
+
+    /// Whether somebody other than `me` has asked for a slot, which the caller must then give up.
+    #[inline]
+    pub fn take_request_for_slot(&self, me: u32) -> bool {
+        let asker = self.slot_request.load(Relaxed);
+        asker != 0 && asker != me && self.slot_request.swap(0, Relaxed) != 0
     }
 
     /// Whether any [`RunFlag`] is raised.

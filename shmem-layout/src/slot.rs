@@ -93,6 +93,8 @@ pub enum Waiting {
 pub struct Slot {
     tenancy: AtomicU32,
     pid: AtomicU32,
+    /// Nonzero if its process lends it out, and so would give it up on request.
+    lent: AtomicU32,
     /// How many changes to files are under way.
     writing: AtomicU32,
     /// Nonzero while a change is open, and may own frames.
@@ -156,6 +158,16 @@ impl Slot {
         self.pid.store(pid.unwrap_or(0), Relaxed);
     }
 
+    /// Whether its process would give it up on request, once it is idle.
+    pub fn is_lent(&self) -> bool {
+        self.lent.load(Relaxed) != 0
+    }
+
+    /// Sets [`Self::is_lent`], until the slot is vacated.
+    pub fn mark_lent(&self) {
+        self.lent.store(1, Relaxed);
+    }
+
     /// Leaves the slot to the reaper.
     pub fn abandon(&self) {
         self.tenancy.swap(Tenancy::Abandoned as u32, SeqCst);
@@ -169,7 +181,7 @@ impl Slot {
         self.wal_hold.release();
         self.set_thread(0);
         self.undo.disown();
-        for word in [&self.writing, &self.changing, &self.pid] {
+        for word in [&self.writing, &self.changing, &self.lent, &self.pid] {
             word.store(0, Release);
         }
         self.tenancy.swap(Tenancy::Vacant as u32, SeqCst);

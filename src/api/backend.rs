@@ -23,7 +23,8 @@ pub struct Backend {
     // In the order in which they must go: a leaked change, then the slot, then the store.
     pub(super) changes: Changes,
     pub(crate) pool: PoolHandle,
-    store: Store,
+    /// `None` while it waits to be [lent](Store::lend).
+    pub(super) store: Option<Store>,
     /// The run's salt and fork generation, where a hit finds them.
     pub(super) salt: u64,
     generation: ForkGeneration,
@@ -32,7 +33,7 @@ pub struct Backend {
 
 impl Backend {
     pub(super) fn new(store: &Store) -> Result<Self> {
-        Self::in_slot(store, SlotHandle::backend(&store.run)?)
+        Self::in_slot(store, store.take_slot()?)
     }
 
     /// A backend for one call on a store, which works when clients have taken every slot.
@@ -41,9 +42,9 @@ impl Backend {
         Self::in_slot(store, SlotHandle::utility(&store.run)?)
     }
 
-    fn in_slot(store: &Store, me: SlotHandle) -> Result<Self> {
+    pub(super) fn in_slot(store: &Store, me: SlotHandle) -> Result<Self> {
         Ok(Self {
-            store: store.clone(),
+            store: Some(store.clone()),
             _fork_guard: ForkGuard::new(me.segment.clone(), me.id),
             changes: Changes::new(&me),
             pool: PoolHandle::new(me),
@@ -54,7 +55,14 @@ impl Backend {
 
     /// The store that it belongs to.
     pub fn store(&self) -> &Store {
-        &self.store
+        self.store.as_ref().expect("a backend in use has its store")
+    }
+
+    /// Whether no guard or change has been leaked.
+    #[inline]
+    pub(super) fn holds_nothing(&self) -> bool {
+        let me = &self.pool.me;
+        !me.slot().is_changing() && me.segment.shares()[me.id.index()].held().next().is_none()
     }
 
     #[inline]
@@ -77,7 +85,7 @@ impl Backend {
         if let Some(tag) = self.plain_tag(block) {
             return Ok(tag);
         }
-        self.store.run.check()?;
+        self.pool.me.run.check()?;
         let tag = block.tag_in(self.salt).ok_or_else(stale_handle)?;
         self.pool.me.name_thread();
         recorder::note(&self.pool.me, tag, write);
@@ -206,16 +214,25 @@ pub(super) fn unless_timed_out<T>(result: Result<T>) -> Result<Option<T>> {
     }
 }
 
+impl AsRef<Backend> for Backend {
+    #[inline]
+    fn as_ref(&self) -> &Backend {
+        self
+    }
+}
+
 impl Drop for Backend {
     fn drop(&mut self) {
-        self.store.session.note_commit(self.changes.last_commit());
+        if let Some(store) = &self.store {
+            store.session.note_commit(self.changes.last_commit());
+        }
     }
 }
 
 impl std::fmt::Debug for Backend {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Backend")
-            .field("store", &self.store.path())
+            .field("store", &self.pool.me.files().disk.root())
             .field("slot", &self.pool.me.id.index())
             .finish()
     }

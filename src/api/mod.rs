@@ -3,6 +3,7 @@
 mod backend;
 mod builder;
 mod change;
+mod lease;
 mod options;
 mod recorder;
 mod relation;
@@ -15,6 +16,7 @@ mod store;
 pub use self::backend::{Backend, PageRef};
 pub use self::builder::Builder;
 pub use self::change::{Change, PageMut};
+pub use self::lease::Lease;
 pub use self::options::Options;
 pub use self::recorder::{Access, Recorder};
 pub use self::relation::{Block, Relation};

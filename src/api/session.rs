@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use super::lease::Lender;
 use crate::run::{Run, SlotHandle};
 use crate::wal;
 
@@ -12,6 +13,7 @@ use crate::wal;
 pub(super) struct Session {
     run: Arc<Run>,
     last_commit: AtomicU64,
+    pub lender: Arc<Lender>,
 }
 
 impl Session {
@@ -19,18 +21,25 @@ impl Session {
         Self {
             run,
             last_commit: AtomicU64::new(0),
+            lender: Lender::new(),
         }
     }
 
     pub fn note_commit(&self, lsn: u64) {
-        self.last_commit.fetch_max(lsn, Relaxed);
+        if lsn > self.last_commit.load(Relaxed) {
+            self.last_commit.fetch_max(lsn, Relaxed);
+        }
     }
 }
 
 impl Drop for Session {
     fn drop(&mut self) {
         let lsn = *self.last_commit.get_mut();
-        if self.run.generation.is_forked() || self.run.head().wal.flushed() >= lsn {
+        if self.run.generation.is_forked() {
+            return;
+        }
+        self.lender.close();
+        if self.run.head().wal.flushed() >= lsn {
             return;
         }
         if let Err(error) = SlotHandle::utility(&self.run).and_then(|me| wal::flush(&me, lsn)) {

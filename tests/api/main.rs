@@ -10,6 +10,7 @@ mod copies;
 mod deadlocks;
 mod group;
 mod guards;
+mod leases;
 mod relations;
 mod rings;
 mod settings;

@@ -1,8 +1,8 @@
 //! Which handles can cross threads is part of the API, and a private field could change it.
 
 use millpond::{
-    Backend, Block, Builder, Error, Options, Recorder, Relation, Restore, Snapshot, SnapshotLog,
-    Store, kv,
+    Backend, Block, Builder, Error, Lease, Options, Recorder, Relation, Restore, Snapshot,
+    SnapshotLog, Store, kv,
 };
 
 const fn sendable<T: Send>() {}
@@ -11,5 +11,5 @@ const fn shareable<T: Send + Sync>() {}
 const _: () = {
     shareable::<(Store, Relation, Block, Options, Error, kv::Map)>();
     shareable::<(Snapshot, SnapshotLog, Restore)>();
-    sendable::<(Backend, Builder, Recorder, kv::Loader)>();
+    sendable::<(Backend, Builder, Lease, Recorder, kv::Loader)>();
 };
