@@ -5,6 +5,8 @@ use std::path::Path;
 use anyhow::Result;
 use clap::ValueEnum;
 
+#[cfg(any(feature = "berkeley", feature = "rocksdb"))]
+use crate::native::Native;
 use crate::{lmdb, pond, redb, sqlite};
 
 pub type Key = [u8; 16];
@@ -35,10 +37,44 @@ pub fn entries(keys: u64) -> impl Iterator<Item = (Key, Value)> {
 
 /// Copies a value out, as every read must, and counts it.
 pub fn consume(value: &[u8]) -> u64 {
-    std::hint::black_box(Value::try_from(value).expect("every value has 100 bytes"));
+    std::hint::black_box(copy(value));
     1
 }
 
+pub fn copy(value: &[u8]) -> Value {
+    value.try_into().expect("every value has 100 bytes")
+}
+
+/// A value's first eight bytes. Balances wrap around, so any value is an account.
+pub fn balance(value: &[u8]) -> u64 {
+    u64::from_le_bytes(*value.first_chunk().expect("every value has 100 bytes"))
+}
+
+/// The value with every byte changed.
+pub fn rewrite(value: &[u8]) -> Value {
+    copy(value).map(|byte| !byte)
+}
+
+pub struct Transfer {
+    /// Distinct and ascending, so that stores which lock as they read do not deadlock.
+    pub keys: [Key; 2],
+    pub amount: u64,
+}
+
+impl Transfer {
+    pub fn apply(&self, values: &mut [Value; 2]) {
+        for (value, amount) in values
+            .iter_mut()
+            .zip([self.amount.wrapping_neg(), self.amount])
+        {
+            let balance = balance(value).wrapping_add(amount);
+            value[..8].copy_from_slice(&balance.to_le_bytes());
+        }
+    }
+}
+
+/// `native/peer.h` has its twin.
+#[repr(C)]
 #[derive(Clone, Copy, Debug)]
 pub struct Setup {
     pub cache_bytes: u64,
@@ -46,6 +82,8 @@ pub struct Setup {
     pub durable: bool,
     /// Whether millpond bypasses the kernel's cache. The others cannot.
     pub direct: bool,
+    /// Whether nobody else has the store open.
+    pub is_first: bool,
 }
 
 /// One process's connection to a store.
@@ -56,8 +94,27 @@ pub trait Connection {
     /// One transaction.
     fn put(&mut self, key: &Key, value: &Value) -> Result<()>;
 
+    /// One serializable transaction of two reads and two writes, run until it commits.
+    fn transfer(&mut self, transfer: &Transfer) -> Result<()>;
+
+    /// Passes every value through [`rewrite`], in one transaction. Returns how many there were.
+    fn rewrite(&mut self) -> Result<u64>;
+
     /// Reads the keys in one transaction, where there is such a thing. Returns how many it found.
     fn get(&mut self, keys: &[Key]) -> Result<u64>;
+
+    /// The same as of one moment, which a read transaction gives already.
+    fn get_in_view(&mut self, keys: &[Key]) -> Result<u64> {
+        self.get(keys)
+    }
+
+    /// The same in one call, where there is such a thing.
+    fn get_many(&mut self, keys: &[Key]) -> Result<u64> {
+        self.get(keys)
+    }
+
+    /// Every value's [`balance`], in key order.
+    fn balances(&mut self) -> Result<Vec<u64>>;
 
     /// Reads up to `limit` entries. Returns how many there were.
     fn scan(&mut self, from: &Key, limit: usize) -> Result<u64>;
@@ -75,6 +132,14 @@ pub enum Engine {
     Lmdb,
     Sqlite,
     Redb,
+    #[cfg(feature = "berkeley")]
+    Berkeley,
+    /// RocksDB's transactions that lock
+    #[cfg(feature = "rocksdb")]
+    Rocksdb,
+    /// RocksDB's optimistic transactions
+    #[cfg(feature = "rocksdb")]
+    RocksdbOcc,
 }
 
 impl Engine {
@@ -86,7 +151,22 @@ impl Engine {
             Engine::Lmdb => Box::new(lmdb::Lmdb::open(&dir, setup)?),
             Engine::Sqlite => Box::new(sqlite::Sqlite::open(&dir, setup)?),
             Engine::Redb => Box::new(redb::Redb::open(&dir, setup)?),
+            #[cfg(feature = "berkeley")]
+            Engine::Berkeley => Box::new(Native::berkeley(&dir, setup)?),
+            #[cfg(feature = "rocksdb")]
+            Engine::Rocksdb => Box::new(Native::rocksdb(&dir, setup, false)?),
+            #[cfg(feature = "rocksdb")]
+            Engine::RocksdbOcc => Box::new(Native::rocksdb(&dir, setup, true)?),
         })
+    }
+
+    /// Whether only one process can have it open.
+    pub fn needs_threads(self) -> bool {
+        match self {
+            #[cfg(feature = "rocksdb")]
+            Engine::Rocksdb | Engine::RocksdbOcc => true,
+            _ => false,
+        }
     }
 }
 

@@ -3,11 +3,13 @@
 
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use heed::types::Bytes;
 use heed::{CommitOrAbort, Database, Env, EnvFlags, EnvOpenOptions, PutFlags};
 
-use crate::engine::{Connection, Key, Setup, Value, allocated_bytes, consume};
+use crate::engine::{
+    Connection, Key, Setup, Transfer, Value, allocated_bytes, balance, consume, copy, rewrite,
+};
 
 pub struct Lmdb {
     env: Env,
@@ -52,6 +54,43 @@ impl Connection for Lmdb {
         let mut transaction = self.env.write_txn()?;
         self.table.put(&mut transaction, key, value)?;
         Ok(transaction.commit()?)
+    }
+
+    fn transfer(&mut self, transfer: &Transfer) -> Result<()> {
+        let mut transaction = self.env.write_txn()?;
+        let mut values = [[0; _]; 2];
+        for (key, value) in transfer.keys.iter().zip(&mut values) {
+            *value = copy(
+                self.table
+                    .get(&transaction, key)?
+                    .context("a key is missing")?,
+            );
+        }
+        transfer.apply(&mut values);
+        for (key, value) in transfer.keys.iter().zip(&values) {
+            self.table.put(&mut transaction, key, value)?;
+        }
+        Ok(transaction.commit()?)
+    }
+
+    fn rewrite(&mut self) -> Result<u64> {
+        let mut transaction = self.env.write_txn()?;
+        let (mut cursor, mut count) = (self.table.iter_mut(&mut transaction)?, 0);
+        while let Some((key, value)) = cursor.next().transpose()? {
+            let (key, value) = (Key::try_from(key)?, rewrite(value));
+            // SAFETY: the key and the value are copies, so nothing borrows from the page.
+            unsafe { cursor.put_current(&key, &value) }?;
+            count += 1;
+        }
+        drop(cursor);
+        transaction.commit()?;
+        Ok(count)
+    }
+
+    fn balances(&mut self) -> Result<Vec<u64>> {
+        let transaction = self.env.read_txn()?;
+        let entries = self.table.iter(&transaction)?;
+        entries.map(|entry| Ok(balance(entry?.1))).collect()
     }
 
     fn get(&mut self, keys: &[Key]) -> Result<u64> {

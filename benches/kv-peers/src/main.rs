@@ -1,36 +1,41 @@
-//! Measures `millpond::kv` beside LMDB, SQLite and redb.
+//! Measures `millpond::kv` beside LMDB, SQLite and redb and, with their features, Berkeley DB and RocksDB.
 //!
 //! ```text
-//! cargo run --release --manifest-path benches/kv-peers/Cargo.toml
+//! cargo run --release --manifest-path benches/kv-peers/Cargo.toml --features berkeley,rocksdb
 //! ```
 
 mod engine;
 mod lmdb;
+#[cfg(any(feature = "berkeley", feature = "rocksdb"))]
+mod native;
 mod pond;
 mod redb;
 mod sqlite;
+mod worker;
 mod workload;
 
+use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::builder::PossibleValuesParser;
 use clap::{Parser, ValueEnum};
 
 use engine::{Connection, Engine, entries, key};
+use worker::Tally;
 use workload::{Cache, WORKLOADS, Workload};
 
-/// Measures millpond::kv beside LMDB, SQLite and redb, with keys of 16 bytes and values of 100.
+/// Measures millpond::kv beside other stores, with keys of 16 bytes and values of 100.
 ///
-/// The stores take turns. Each figure is the median of the rounds, in entries per second.
+/// The stores take turns. Each figure is the median of the rounds, in entries or transfers per second.
 #[derive(Parser)]
 struct Arguments {
     /// Where the stores are made; it must be on the disk to be measured
     #[arg(long, default_value = concat!(env!("CARGO_MANIFEST_DIR"), "/target"))]
     dir: PathBuf,
     /// How many keys are loaded
-    #[arg(long, default_value_t = 1_000_000, value_parser = clap::value_parser!(u64).range(1..1 << 32))]
+    #[arg(long, default_value_t = 1_000_000, value_parser = clap::value_parser!(u64).range(10..1 << 32))]
     keys: u64,
     /// How long each run is timed
     #[arg(long, default_value_t = 1.0)]
@@ -42,9 +47,9 @@ struct Arguments {
     #[arg(long, value_delimiter = ',')]
     #[arg(value_parser = PossibleValuesParser::new(WORKLOADS.iter().map(|workload| workload.name)))]
     only: Vec<String>,
-    /// The stores to compare with
-    #[arg(long, value_delimiter = ',', num_args = 0.., default_value = "lmdb,sqlite,redb")]
-    peers: Vec<Engine>,
+    /// The stores to compare with [default: all that are built in]
+    #[arg(long, value_delimiter = ',', num_args = 0..)]
+    peers: Option<Vec<Engine>>,
     #[arg(long, hide = true)]
     worker: Option<Engine>,
 }
@@ -68,13 +73,24 @@ fn main() -> Result<()> {
     };
     let workloads: Vec<_> = WORKLOADS.iter().filter(wanted).collect();
     if let Some(engine) = arguments.worker {
-        return workloads[0].work(&arguments, engine);
+        let (input, output) = (io::stdin().lock(), io::stdout());
+        return worker::work(
+            workloads[0],
+            &arguments,
+            &arguments.dir,
+            engine,
+            input,
+            output,
+        );
     }
     std::fs::create_dir_all(&arguments.dir)?;
     let scratch = tempfile::tempdir_in(&arguments.dir)?;
     let mut engines = vec![Engine::Millpond];
-    let is_peer =
-        |engine: &&Engine| **engine != Engine::Millpond && arguments.peers.contains(engine);
+    let peers = arguments
+        .peers
+        .as_deref()
+        .unwrap_or(Engine::value_variants());
+    let is_peer = |engine: &&Engine| **engine != Engine::Millpond && peers.contains(engine);
     engines.extend(Engine::value_variants().iter().filter(is_peer));
     let bench = Bench {
         arguments: &arguments,
@@ -118,11 +134,7 @@ impl Bench<'_> {
                 store.scan(&key(0), usize::MAX)?;
             }
             for workload in group {
-                print_rates(
-                    workload.name,
-                    workload.processes,
-                    &self.medians(workload, &mut stores)?,
-                );
+                print_turns(workload, &self.turns(workload, &mut stores)?);
             }
         }
         Ok(())
@@ -140,22 +152,50 @@ impl Bench<'_> {
         Ok(millpond::stop(self.dir.join(name(Engine::Millpond)))?)
     }
 
-    fn medians(
+    /// For each store, the workers' tallies in each of its turns.
+    fn turns(
         &self,
         workload: &Workload,
         stores: &mut [Box<dyn Connection>],
-    ) -> Result<Vec<Option<f64>>> {
-        let mut rates = vec![Vec::new(); self.engines.len()];
+    ) -> Result<Vec<Vec<Vec<Tally>>>> {
+        let mut turns: Vec<_> = stores.iter().map(|_| Vec::new()).collect();
         for _ in 0..self.arguments.rounds {
-            for ((&engine, store), rates) in self.engines.iter().zip(&mut *stores).zip(&mut rates) {
+            for ((&engine, store), turns) in self.engines.iter().zip(&mut *stores).zip(&mut turns) {
                 if workload.suits(engine) {
-                    rates.push(workload.measure(self.arguments, self.dir, engine)?);
+                    let measure = || worker::measure(workload, self.arguments, self.dir, engine);
+                    turns.push(
+                        workload
+                            .checking(&mut **store, measure)
+                            .with_context(|| name(engine))?,
+                    );
                     store.sync()?;
                 }
             }
         }
-        Ok(rates.into_iter().map(median).collect())
+        Ok(turns)
     }
+}
+
+fn print_turns(workload: &Workload, turns: &[Vec<Vec<Tally>>]) {
+    let medians = |figure: fn(&[Tally]) -> f64| -> Vec<_> {
+        let of_store =
+            |turns: &Vec<Vec<Tally>>| median(turns.iter().map(|turn| figure(turn)).collect());
+        turns.iter().map(of_store).collect()
+    };
+    let total = medians(|turn| turn.iter().map(|tally| tally.rate).sum());
+    print_rates(workload.name, workload.processes, &total);
+    if workload.is_transfer() {
+        let slowest = medians(|turn| turn.iter().map(|tally| tally.rate).fold(f64::MAX, f64::min));
+        print_rates("  slowest process", 1, &slowest);
+    }
+    if workload.is_one_transaction() {
+        let memory = medians(|turn| turn[0].private_bytes / f64::from(1 << 20));
+        print_row("  private MiB", "", memory.iter().map(cell), "");
+    }
+}
+
+fn cell(figure: &Option<f64>) -> String {
+    figure.map_or("-".into(), |figure| format!("{figure:.0}"))
 }
 
 fn median(mut rates: Vec<f64>) -> Option<f64> {
@@ -172,10 +212,12 @@ fn print_rates(label: &str, processes: usize, rates: &[Option<f64>]) {
     let ratio = rates[0]
         .zip(best_peer)
         .map_or("-".into(), |(ours, best)| format!("{:.2}x", ours / best));
-    let cells = rates
-        .iter()
-        .map(|rate| rate.map_or("-".into(), |rate| format!("{rate:.0}")));
-    print_row(label, &processes.to_string(), cells, &ratio);
+    print_row(
+        label,
+        &processes.to_string(),
+        rates.iter().map(cell),
+        &ratio,
+    );
 }
 
 fn print_sizes(label: &str, stores: &mut [Box<dyn Connection>]) -> Result<()> {
@@ -192,5 +234,5 @@ fn print_sizes(label: &str, stores: &mut [Box<dyn Connection>]) -> Result<()> {
 
 fn print_row(label: &str, processes: &str, cells: impl Iterator<Item = String>, ratio: &str) {
     let cells: String = cells.map(|cell| format!("{cell:>12}")).collect();
-    println!("{label:<18}{processes:>6}{cells}{ratio:>14}");
+    println!("{label:<22}{processes:>6}{cells}{ratio:>14}");
 }

@@ -2,11 +2,11 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result};
-use millpond::kv::{Durability, Loader, Map};
+use anyhow::{Context, Result, bail};
+use millpond::kv::{Batch, Durability, Loader, Map};
 use millpond::{Backend, IoMode, Options, PAGE_SIZE};
 
-use crate::engine::{Connection, Key, Setup, Value, consume};
+use crate::engine::{Connection, Key, Setup, Transfer, Value, balance, consume, copy};
 
 const NAME: &str = "data";
 
@@ -56,6 +56,35 @@ impl Connection for Pond {
 
     fn put(&mut self, key: &Key, value: &Value) -> Result<()> {
         Ok(self.map()?.put(&self.backend, key, value)?)
+    }
+
+    fn transfer(&mut self, transfer: &Transfer) -> Result<()> {
+        let map = self.map()?;
+        loop {
+            let (mut batch, mut values) = (Batch::new(), [[0; _]; 2]);
+            for (key, value) in transfer.keys.iter().zip(&mut values) {
+                *value = map
+                    .get_with(&self.backend, key, copy)?
+                    .context("a key is missing")?;
+                batch.expect(map, key, *value);
+            }
+            transfer.apply(&mut values);
+            for (key, value) in transfer.keys.iter().zip(values) {
+                batch.put(map, key, value);
+            }
+            if batch.commit(&self.backend)? {
+                return Ok(());
+            }
+        }
+    }
+
+    fn rewrite(&mut self) -> Result<u64> {
+        bail!("a batch cannot hold every key")
+    }
+
+    fn balances(&mut self) -> Result<Vec<u64>> {
+        let entries = self.map()?.iter(&self.backend);
+        entries.map(|entry| Ok(balance(&entry?.1))).collect()
     }
 
     fn get(&mut self, keys: &[Key]) -> Result<u64> {

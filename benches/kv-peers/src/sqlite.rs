@@ -5,11 +5,15 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
+use rusqlite::functions::FunctionFlags;
 use rusqlite::{OptionalExtension, Row};
 
-use crate::engine::{Connection, Key, Setup, Value, allocated_bytes, consume};
+use crate::engine::{
+    Connection, Key, Setup, Transfer, Value, allocated_bytes, balance, consume, copy, rewrite,
+};
 
 const PUT: &str = "INSERT INTO data VALUES (?1, ?2) ON CONFLICT DO UPDATE SET value = ?2";
+const GET: &str = "SELECT value FROM data WHERE key = ?1";
 
 pub struct Sqlite {
     connection: rusqlite::Connection,
@@ -29,6 +33,9 @@ impl Sqlite {
         )?;
         connection.pragma_update(None, "cache_size", -(setup.cache_bytes as i64 >> 10))?;
         connection.pragma_update(None, "mmap_size", setup.cache_bytes as i64)?;
+        connection.create_scalar_function("rewrite", 1, FunctionFlags::default(), |call| {
+            Ok(rewrite(call.get_raw(0).as_blob()?))
+        })?;
         Ok(Sqlite { connection, file })
     }
 
@@ -60,14 +67,39 @@ impl Connection for Sqlite {
         Ok(())
     }
 
+    fn transfer(&mut self, transfer: &Transfer) -> Result<()> {
+        self.run("BEGIN IMMEDIATE")?;
+        let mut values = [[0; _]; 2];
+        for (key, value) in transfer.keys.iter().zip(&mut values) {
+            let mut select = self.connection.prepare_cached(GET)?;
+            *value = select.query_row([&key[..]], |row| Ok(copy(row.get_ref(0)?.as_blob()?)))?;
+        }
+        transfer.apply(&mut values);
+        for (key, value) in transfer.keys.iter().zip(&values) {
+            self.put(key, value)?;
+        }
+        self.run("COMMIT")
+    }
+
+    fn rewrite(&mut self) -> Result<u64> {
+        let statement = "UPDATE data SET value = rewrite(value)";
+        Ok(self.connection.execute(statement, [])? as u64)
+    }
+
+    fn balances(&mut self) -> Result<Vec<u64>> {
+        let mut select = self
+            .connection
+            .prepare("SELECT value FROM data ORDER BY key")?;
+        let balances = select.query_map([], |row| Ok(balance(row.get_ref(0)?.as_blob()?)))?;
+        Ok(balances.collect::<Result<_, _>>()?)
+    }
+
     fn get(&mut self, keys: &[Key]) -> Result<u64> {
         let several = keys.len() > 1;
         if several {
             self.run("BEGIN")?;
         }
-        let mut select = self
-            .connection
-            .prepare_cached("SELECT value FROM data WHERE key = ?1")?;
+        let mut select = self.connection.prepare_cached(GET)?;
         let mut found = 0;
         for key in keys {
             found += select.query_row([&key[..]], read).optional()?.unwrap_or(0);
