@@ -32,6 +32,9 @@ pub struct Line<'a> {
     /// Counted from 1.
     pub number: u64,
     pub bytes: &'a [u8],
+    /// What was dropped before it: the ending of the line before, and a byte-order mark.
+    #[allow(dead_code, reason = "only some programs read cells of several lines")]
+    pub gap: &'a [u8],
 }
 
 /// Lines that end in LF, CRLF, CR or the end of the input. A byte-order mark is dropped, and
@@ -41,8 +44,8 @@ pub struct Lines<R = Box<dyn Read + Send>> {
     line: Vec<u8>,
     line_bytes_max: usize,
     number: u64,
-    /// The last line ended in CR, so an LF that comes next belongs to it.
-    after_carriage_return: bool,
+    /// What ended the last line. After a CR, an LF that comes next belongs to it.
+    ending: Option<u8>,
 }
 
 impl<R: Read> Lines<R> {
@@ -57,47 +60,53 @@ impl<R: Read> Lines<R> {
             line: Vec::new(),
             line_bytes_max,
             number: 0,
-            after_carriage_return: false,
+            ending: None,
         }
     }
 
     /// The next line, blank ones included, or `None` at the end.
     pub fn next_line(&mut self) -> anyhow::Result<Option<Line<'_>>> {
         let number = self.number + 1;
+        // The buffer starts with the ending of the line before.
         self.line.clear();
+        self.line.extend(self.ending);
+        let mut start = self.line.len();
         loop {
             let buffered = match self.input.fill_buf() {
-                Ok([]) if self.line.is_empty() => return Ok(None),
+                Ok([]) if self.line.len() == start => return Ok(None),
                 Ok([]) => break,
                 Ok(buffered) => buffered,
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
                 Err(error) => return Err(error).context(format!("cannot read line {number}")),
             };
-            if std::mem::take(&mut self.after_carriage_return) && buffered[0] == b'\n' {
+            if self.ending.take() == Some(b'\r') && buffered[0] == b'\n' {
+                self.line.push(b'\n');
+                start += 1;
                 self.input.consume(1);
                 continue;
             }
             let ending = memchr::memchr2(b'\n', b'\r', buffered);
             let taken = ending.unwrap_or(buffered.len());
             ensure!(
-                self.line.len() + taken <= self.line_bytes_max,
+                self.line.len() - start + taken <= self.line_bytes_max,
                 "line {number} is longer than {}; check that this is the right file",
                 human_bytes(self.line_bytes_max as u64)
             );
             self.line.extend_from_slice(&buffered[..taken]);
             if ending.is_some() {
-                self.after_carriage_return = buffered[taken] == b'\r';
+                self.ending = Some(buffered[taken]);
                 self.input.consume(taken + 1);
                 break;
             }
             self.input.consume(taken);
         }
         self.number = number;
-        Ok(Some(Line {
-            number,
-            // Files that were joined have a mark each.
-            bytes: (self.line.strip_prefix(BYTE_ORDER_MARK)).unwrap_or(&self.line),
-        }))
+        // Files that were joined have a mark each.
+        if self.line[start..].starts_with(BYTE_ORDER_MARK) {
+            start += BYTE_ORDER_MARK.len();
+        }
+        let (gap, bytes) = self.line.split_at(start);
+        Ok(Some(Line { number, bytes, gap }))
     }
 }
 

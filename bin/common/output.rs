@@ -19,11 +19,16 @@ pub fn print(text: impl Display) -> anyhow::Result<()> {
 
 /// Prints one JSON object on one line.
 pub fn print_json(value: &serde_json::Value) -> anyhow::Result<()> {
+    print(harmless_json(value))
+}
+
+/// JSON on one line, with nothing in it that can drive a terminal.
+pub fn harmless_json(value: &serde_json::Value) -> String {
     // JSON must escape only the first 32 control characters. The others can drive a terminal too,
     // and occur only inside strings, where an escape means the same.
-    print(escape_unprintable(&value.to_string(), |control| {
+    escape_unprintable(&value.to_string(), |control| {
         format!("\\u{:04x}", u32::from(control))
-    }))
+    })
 }
 
 /// The error and its causes, less those that an outer message already quotes. `{error:#}`

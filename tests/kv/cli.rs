@@ -76,7 +76,8 @@ fn load_takes_files_as_people_save_them() {
         ("escaped", b"\\x61\t1\nb\tzw\\xC3\\xb6lf\n"),
         ("utf-16", &utf16),
     ] {
-        run(&pond.scratch, &format!("kv load store {case} input"), file).prints("");
+        let load = run(&pond.scratch, &format!("kv load store {case} input"), file);
+        load.words("--format escaped").prints("");
         let expected = [("a".into(), "1".into()), ("b".into(), "zwölf".into())];
         assert_eq!(
             pairs(pond.map(case).iter(&pond.backend)),
@@ -108,7 +109,7 @@ fn load_names_the_line_that_it_cannot_read_and_changes_nothing() {
         for target in ["store old", "store new", "elsewhere new"] {
             let ran = run(
                 &pond.scratch,
-                &format!("kv load {target} input"),
+                &format!("kv load {target} input --format escaped"),
                 format!("a\t1\r\n\r\n{line}\r\n"),
             );
             ran.fails(&["line 3", cause]);
@@ -156,7 +157,7 @@ fn any_bytes_survive_scan_and_load_and_none_reaches_the_terminal() {
         assert!(
             !text.contains(|c: char| c.is_control() && c != '\t' && c != '\n' || c == '\u{202e}')
         );
-        run(&pond.scratch, "kv load store to -", text).prints("");
+        run(&pond.scratch, "kv load store to - --format escaped", text).prints("");
         assert!(pairs(pond.map("to").iter(&pond.backend)) == pairs(map.iter(&pond.backend)));
         for relation in pond.store.relations().unwrap() {
             pond.store.drop_relation(&relation).unwrap();

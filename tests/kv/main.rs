@@ -8,6 +8,7 @@ mod concurrent;
 mod damage;
 mod dumps;
 mod examples;
+mod formats;
 mod history;
 mod kills;
 mod limits;

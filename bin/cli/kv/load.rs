@@ -3,22 +3,19 @@
 use std::path::Path;
 
 use anyhow::Context;
-use millpond::kv::{Durability, Loader, MAX_KEY_BYTES, MAX_VALUE_BYTES, Map};
+use millpond::kv::{Durability, Loader, Map};
 use millpond::{Backend, Error, ErrorKind};
 
-use super::limits::check_sizes;
+use super::formats::{Entries, Entry, Reading};
 use super::sort::Sorter;
-use super::text;
 use crate::cli::target::{Target, retry};
-use crate::common::lines::{Lines, open_input};
+use crate::common::lines::open_input;
 
 const SORT_BYTES: usize = 64 << 20;
-/// The largest entry with every byte escaped, and its tab.
-const LINE_BYTES_MAX: usize = 4 * (MAX_KEY_BYTES + MAX_VALUE_BYTES) + 1;
 
 /// Returns the number of distinct keys.
-pub fn run(target: &Target, name: &str, file: &Path) -> anyhow::Result<u64> {
-    let mut entries = read(file)?;
+pub fn run(target: &Target, name: &str, file: &Path, reading: Reading) -> anyhow::Result<u64> {
+    let mut entries = read(file, reading).context("nothing was loaded")?;
     let backend = target.create_for(name)?.backend()?;
     let kind = |error: &anyhow::Error| error.downcast_ref().map(Error::kind);
     match put_all(&backend, name, &mut entries) {
@@ -56,18 +53,11 @@ fn put_all(backend: &Backend, name: &str, entries: &mut Sorter) -> anyhow::Resul
     Ok(keys)
 }
 
-fn read(file: &Path) -> anyhow::Result<Sorter> {
-    let mut lines = Lines::new(open_input(file)?, LINE_BYTES_MAX);
-    let mut entries = Sorter::new(SORT_BYTES);
-    let (mut key, mut value) = (Vec::new(), Vec::new());
-    while let Some(line) = lines.next_line()? {
-        if text::is_blank(line.bytes) {
-            continue;
-        }
-        (text::parse_line(line.bytes, &mut key, &mut value))
-            .and_then(|()| check_sizes(&key, &value))
-            .with_context(|| format!("cannot read line {}, so nothing was loaded", line.number))?;
-        entries.push(&key, &value)?;
+fn read(file: &Path, reading: Reading) -> anyhow::Result<Sorter> {
+    let mut sorter = Sorter::new(SORT_BYTES);
+    for entry in Entries::new(open_input(file)?, reading)? {
+        let Entry { key, value } = entry?;
+        sorter.push(&key, &value)?;
     }
-    Ok(entries)
+    Ok(sorter)
 }

@@ -1,9 +1,9 @@
 //! `kv`: key-value maps from the shell.
 
+mod formats;
 mod limits;
 mod load;
 mod sort;
-mod text;
 
 use std::ffi::OsString;
 use std::io::{self, BufWriter, IsTerminal, Read, Write};
@@ -19,6 +19,7 @@ use serde_json::json;
 
 use crate::cli::format::Format;
 use crate::cli::target::{Target, retry};
+use formats::{Reading, Writer, Writing};
 use limits::check_sizes;
 
 const NO_OUTPUT: &str = "cannot write to standard output";
@@ -29,7 +30,7 @@ const NO_OUTPUT: &str = "cannot write to standard output";
 Examples:
   millpond kv put data users ada 'Ada Lovelace'
   millpond kv get data users ada
-  millpond kv scan data users | millpond kv load other users -")]
+  millpond kv scan data users | millpond kv load other users - --format escaped")]
 pub enum Command {
     /// Set a key's value
     ///
@@ -57,22 +58,29 @@ Examples:
     /// Remove a key, if it is there
     #[command(after_help = "Example:\n  millpond kv delete data users ada")]
     Delete(Keyed),
-    /// Print entries in key order, as key<TAB>value lines with backslash escapes
+    /// Print entries in key order
     #[command(after_help = "\
 Examples:
   millpond kv scan data users --from a --to n
-  millpond kv scan data events --prefix 2031-03 --reverse --limit 10")]
+  millpond kv scan data events --prefix 2031-03 --reverse --limit 10
+  millpond kv scan data users --format csv --header > users.csv")]
     Scan(Scan),
-    /// Put the entries of a file of key<TAB>value lines, in any order
+    /// Put the entries of a file, in any order
     ///
-    /// Makes the store and the map if need be. The escapes are \\, \t, \n, \r, \0 and \xHH. Of two
-    /// lines with one key, the later wins. If a line cannot be read, nothing is loaded.
-    #[command(after_help = "Example:\n  millpond kv load data users users.tsv")]
+    /// Makes the store and the map if need be. Of two entries with one key, the later wins. If a
+    /// line cannot be read, nothing is loaded.
+    #[command(after_help = "\
+Examples:
+  millpond kv load data users users.tsv
+  millpond kv load data users users.csv --format csv --header
+  mdb_dump users.lmdb | millpond kv load data users - --format dump")]
     Load {
         #[command(flatten)]
         map: Named,
         /// The file, or - for standard input
         file: PathBuf,
+        #[command(flatten)]
+        reading: Reading,
         #[command(flatten)]
         format: Format,
     },
@@ -122,6 +130,8 @@ pub struct Scan {
     /// Stop after this many entries
     #[arg(long, value_name = "N")]
     limit: Option<u64>,
+    #[command(flatten)]
+    writing: Writing,
 }
 
 impl Named {
@@ -141,8 +151,13 @@ pub fn run(command: Command) -> anyhow::Result<ExitCode> {
             retry(|| map.delete(&backend, at.key.as_bytes()))?;
         }
         Command::Scan(arguments) => scan(&arguments)?,
-        Command::Load { map, file, format } => {
-            let keys = load::run(&map.target, &map.map, &file)?;
+        Command::Load {
+            map,
+            file,
+            reading,
+            format,
+        } => {
+            let keys = load::run(&map.target, &map.map, &file, reading)?;
             format.confirm(&json!({ "map": map.map, "keys": keys }))?;
         }
         Command::Info { map, format } => info(&map, &format)?,
@@ -191,7 +206,7 @@ fn get(at: &Keyed, raw: bool) -> anyhow::Result<()> {
     let mut stdout = io::stdout();
     if !raw {
         if stdout.is_terminal() {
-            value = text::escaped(&value);
+            value = formats::escaped(&value);
         }
         value.push(b'\n');
     }
@@ -213,8 +228,8 @@ fn scan(arguments: &Scan) -> anyhow::Result<()> {
         Some(prefix) => map.prefix(&backend, prefix),
         None => map.range(&backend, bounds),
     };
-    let mut stdout = BufWriter::with_capacity(64 << 10, io::stdout().lock());
-    let mut line = Vec::new();
+    let stdout = BufWriter::with_capacity(64 << 10, io::stdout().lock());
+    let mut writer = Writer::new(stdout, arguments.writing, io::stdout().is_terminal())?;
     for _ in 0..arguments.limit.unwrap_or(u64::MAX) {
         let entry = if arguments.reverse {
             entries.next_back_borrowed()
@@ -222,10 +237,9 @@ fn scan(arguments: &Scan) -> anyhow::Result<()> {
             entries.next_borrowed()
         };
         let Some((key, value)) = entry? else { break };
-        text::format_line(key, value, &mut line);
-        stdout.write_all(&line).context(NO_OUTPUT)?;
+        writer.write(key, value)?;
     }
-    stdout.flush().context(NO_OUTPUT)
+    writer.finish()
 }
 
 fn info(named: &Named, format: &Format) -> anyhow::Result<()> {

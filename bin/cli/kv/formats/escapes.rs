@@ -1,11 +1,10 @@
-//! `key<TAB>value` lines. Any bytes survive the way out and back, and none can drive a terminal.
+//! Bytes as text. Any bytes survive the way out and back, and none can drive a terminal.
 
-use anyhow::{Context, bail};
+use anyhow::bail;
 use millpond::__private::is_unprintable;
 
-/// Replaces `line` with an entry and its newline.
-pub fn format_line(key: &[u8], value: &[u8], line: &mut Vec<u8>) {
-    line.clear();
+/// Appends an entry in the format `escaped`.
+pub fn write(key: &[u8], value: &[u8], line: &mut Vec<u8>) {
     escape(key, line);
     line.push(b'\t');
     if key.iter().chain(value).all(|&byte| byte == b' ') {
@@ -42,30 +41,8 @@ fn escape(bytes: &[u8], text: &mut Vec<u8>) {
     }
 }
 
-/// Whether there is nothing but spaces and tabs.
-pub fn is_blank(line: &[u8]) -> bool {
-    line.iter().all(|byte| matches!(byte, b' ' | b'\t'))
-}
-
-/// Reads a line into `key` and `value`.
-pub fn parse_line(line: &[u8], key: &mut Vec<u8>, value: &mut Vec<u8>) -> anyhow::Result<()> {
-    if line.contains(&0) {
-        bail!(
-            r"it has a zero byte, as UTF-16 does; save the file as UTF-8, or write the byte as \0"
-        );
-    }
-    let tab =
-        memchr::memchr(b'\t', line).context("it has no tab; put one between key and value")?;
-    let (before, after) = (&line[..tab], &line[tab + 1..]);
-    if after.contains(&b'\t') {
-        bail!(r"it has more than one tab; write a tab inside a key or value as \t");
-    }
-    unescape(before, key)?;
-    unescape(after, value)
-}
-
-fn unescape(mut text: &[u8], bytes: &mut Vec<u8>) -> anyhow::Result<()> {
-    bytes.clear();
+pub fn unescape(mut text: &[u8]) -> anyhow::Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(text.len());
     while let Some(backslash) = memchr::memchr(b'\\', text) {
         bytes.extend_from_slice(&text[..backslash]);
         let (byte, rest) = match &text[backslash + 1..] {
@@ -75,7 +52,9 @@ fn unescape(mut text: &[u8], bytes: &mut Vec<u8>) -> anyhow::Result<()> {
             [b'r', rest @ ..] => (Some(b'\r'), rest),
             [b'0', rest @ ..] => (Some(0), rest),
             [b'&', rest @ ..] => (None, rest),
-            [b'x', high, low, rest @ ..] if let Some(byte) = hex(*high, *low) => (Some(byte), rest),
+            [b'x', high, low, rest @ ..] if let Some(byte) = hex_byte(*high, *low) => {
+                (Some(byte), rest)
+            }
             unknown => bail!(
                 r"\{} is no escape; use \t, \n, \r, \0 or \xHH, and \\ for a backslash",
                 unknown[..unknown.len().min(1)].escape_ascii()
@@ -85,10 +64,25 @@ fn unescape(mut text: &[u8], bytes: &mut Vec<u8>) -> anyhow::Result<()> {
         text = rest;
     }
     bytes.extend_from_slice(text);
-    Ok(())
+    Ok(bytes)
 }
 
-fn hex(high: u8, low: u8) -> Option<u8> {
+pub fn hex_byte(high: u8, low: u8) -> Option<u8> {
     let digit = |byte: u8| char::from(byte).to_digit(16);
     Some((digit(high)? * 16 + digit(low)?) as u8)
+}
+
+pub fn from_hex(text: &[u8]) -> Option<Vec<u8>> {
+    let (pairs, []) = text.as_chunks() else {
+        return None;
+    };
+    pairs
+        .iter()
+        .map(|&[high, low]| hex_byte(high, low))
+        .collect()
+}
+
+pub fn to_hex(bytes: &[u8], text: &mut Vec<u8>) {
+    let digits = bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]);
+    text.extend(digits.map(|digit| b"0123456789abcdef"[usize::from(digit)]));
 }
