@@ -104,6 +104,12 @@ error_kinds! {
     Damaged,
     /// The caller asked for the work to end early.
     Cancelled,
+    /// The store was opened read-only, or cannot be written.
+    ReadOnly,
+    /// The store has to be recovered or migrated before it can be read, and was opened read-only.
+    NeedsRecovery,
+    /// A transaction read something that another has changed since. Run it again.
+    Conflict,
 }
 
 /// A failure. It displays as one line that gives the cause and the remedy.
@@ -216,8 +222,15 @@ impl Error {
 
     /// Whether it is worth letting go of every page and trying the same again.
     pub fn is_retryable(&self) -> bool {
-        use ErrorKind::{Busy, Deadlock, PoolExhausted, TimedOut};
-        matches!(self.kind(), Deadlock | TimedOut | PoolExhausted | Busy)
+        use ErrorKind::{Busy, Conflict, Deadlock, PoolExhausted, TimedOut};
+        matches!(self.kind(), Deadlock | TimedOut | PoolExhausted | Busy | Conflict)
+    }
+
+    /// Whether this `Store` and all that came from it are of no more use, so that the store must be
+    /// opened again.
+    pub fn needs_reopen(&self) -> bool {
+        use ErrorKind::{Forked, Poisoned, SegmentLost, Stopped};
+        matches!(self.kind(), Stopped | Poisoned | Forked | SegmentLost)
     }
 
     /// The name of the relation concerned.
@@ -335,6 +348,7 @@ impl From<Error> for io::Error {
             ErrorKind::Busy => io::ErrorKind::ResourceBusy,
             ErrorKind::DiskFull => io::ErrorKind::StorageFull,
             ErrorKind::PermissionDenied => io::ErrorKind::PermissionDenied,
+            ErrorKind::ReadOnly => io::ErrorKind::ReadOnlyFilesystem,
             _ => io::ErrorKind::Other,
         };
         io::Error::new(kind, error)

@@ -24,6 +24,7 @@ const CONSTANTS: &[(&str, &str, &str)] = &[
     ("shmem-layout", "QUEUE_LENGTH", "2"),
     // These only shrink the segment, which is copied for each execution.
     ("shmem-layout", "HUGE_PAGE", "PAGE_SIZE"),
+    ("shmem-layout", "LEVEL_CELLS", "1"),
     ("shmem-layout", "VICTIM_CELLS", "8"),
     ("shmem-layout/src/staging.rs", "WORDS", "16"),
     ("shmem-layout", "BUCKETS", "16"),
@@ -53,11 +54,12 @@ const FITTINGS: &[(&str, &str, &str)] = &[
     // So that a pool this small has writes of more than one page.
     (
         "src/writeback",
-        ".min(«me.segment.geometry().frames / divisor»)",
+        ".min(«me.segment.pool().frames() / divisor»)",
         "usize::MAX",
     ),
     // A pool, a ring and WAL files that are small enough to fill.
     ("src/settings", "\"pool_size\", Size(«512 * KIB»", "KIB"),
+    ("src/settings", "\"max_pool_size\", Size(«512 * KIB»", "KIB"),
     ("src/settings", "\"wal_buffer_size\", Size(«MIB»", "KIB"),
     (
         "src/settings",

@@ -11,7 +11,8 @@ use crate::sync::{AtomicU32, AtomicU64, Row, Shared};
 
 const VICTIM_CELLS: usize = 2048;
 
-/// The clock hand. It counts steps for ever; the frame is that count modulo the pool's size.
+/// The clock hand. It counts steps, and the frame is that count modulo the pool's frames. While the
+/// count is less than those, the frames ahead have never been used.
 #[derive(Debug, Shared)]
 #[repr(C, align(128))]
 pub struct Clock {
@@ -24,6 +25,11 @@ impl Clock {
     pub fn advance(&self, steps: u64) -> Range<u64> {
         let first = self.hand.fetch_add(steps, Relaxed);
         first..first + steps
+    }
+
+    /// Puts the hand on the first of the frames that the pool has just gained.
+    pub(crate) fn move_to(&self, step: u64) {
+        self.hand.store(step, Relaxed);
     }
 
     /// The next step.

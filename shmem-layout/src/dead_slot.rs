@@ -5,7 +5,7 @@ use crate::{FrameId, Segment, Slot, SlotId};
 
 impl Segment {
     /// Finishes the change of the slot `dead` if it was logged, undoes it if not, and frees every
-    /// frame, partition and WAL lock that the slot held.
+    /// frame, partition, and lock of the pool or the WAL that the slot held.
     ///
     /// This never waits, touches only what still names the slot, and can be killed and run again.
     ///
@@ -34,9 +34,13 @@ impl Segment {
                 table.mend(id, dead);
             }
         }
-        for partition in table.partitions {
-            partition.lock.unlock_if_held_by(dead);
+        for (index, partition) in table.partitions.iter().enumerate() {
+            if partition.lock.owner() == Some(dead) {
+                table.finish_split(index);
+                partition.lock.unlock();
+            }
         }
+        self.pool().lock.unlock_if_held_by(dead);
         crash_point!("reap.scanned");
         // SAFETY: we are the slot's reaper, and those are all the frames that it owns.
         unsafe { self.conclude_change(slot, owned.iter().copied()) };

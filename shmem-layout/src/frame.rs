@@ -127,6 +127,11 @@ impl FrameState {
         self.is_dirty() && self.owner().is_none() && self.writer().is_none()
     }
 
+    /// Whether the hand would evict the page, once it has been written.
+    pub fn is_dirty_victim(self) -> bool {
+        self.usage() == 0 && self.awaits_write()
+    }
+
     #[inline]
     fn with_owner(self, owner: SlotId) -> Self {
         Self(self.0 | owner.code())

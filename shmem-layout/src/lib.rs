@@ -16,8 +16,10 @@
 //! 6. WAL bytes past the tail belong to the holder of the insert lock. Those of a staged record
 //!    belong to its slot, or to that slot's reaper ([`Staging`]). Other bytes between the flushed
 //!    point and the tail do not change ([`WalRing`]).
+//! 7. Nothing is touched before it has memory ([`Memory`]). A frame's bytes have some while it has
+//!    a tag, or an owner who found it within the pool's size ([`PoolSize`]).
 //!
-//! Locks nest in this order: relation, catalog or frames, then one of partition, WAL insert and
+//! Locks nest in this order: pool or relation, catalog or frames, then one of partition, WAL insert and
 //! WAL flush. Zeroed memory is the valid empty state of every structure.
 
 /// Marks a step of a protocol at which tests kill the process. Ordinary builds leave nothing.
@@ -48,11 +50,14 @@ pub mod crash;
 mod dead_slot;
 pub mod fork;
 mod frame;
+mod ghosts;
 mod guards;
 mod health;
 mod hold;
 mod lock;
 mod mailbox;
+mod memory;
+mod pool_size;
 mod recording;
 mod relation;
 mod run;
@@ -77,19 +82,22 @@ pub use counters::{
     ROLES, Samples, WRITERS,
 };
 pub use frame::{Frame, FrameId, FrameState, MAX_USAGE, Sweep};
+pub use ghosts::Ghosts;
 pub use guards::{
-    Captured, ChangeState, ClaimedFrame, FrameRead, FrameWrite, HeldFrames, HeldPage, OwnedFrame,
-    ReadGuards, Refusal, SharedFrame, TooManyGuards, WalFlush, WalInsertion,
+    Barred, Captured, ChangeState, ClaimedFrame, FrameRead, FrameWrite, HeldFrames, HeldPage,
+    OwnedFrame, ReadGuards, Refusal, Resize, SharedFrame, TooManyGuards, WalFlush, WalInsertion,
 };
 pub use health::Health;
 pub use hold::WalHold;
 pub use lock::{LockGuard, OwnerLock};
 pub use mailbox::{Mail, Mailbox, Message, Request, RequestQueue};
+pub use memory::Memory;
+pub use pool_size::PoolSize;
 pub use recording::{Recorded, Recording};
 pub use relation::{
-    Catalog, FORKS, ForkState, MAX_NAME_BYTES, Phase, RelationEntry, RelationTable,
+    Catalog, FORKS, ForkState, MAX_NAME_BYTES, Phase, RelationEntry, RelationTable, Unreserved,
 };
-pub use run::{Inode, Milestone, RateLimit, RunFlag, RunState};
+pub use run::{DirectoryPath, Inode, Milestone, RateLimit, RunFlag, RunState};
 pub use segment::{Geometry, Head, LAYOUT_VERSION, LAYOUT_VERSION_OFFSET, Mismatch, Segment};
 pub use settings::SettingValues;
 pub use shares::{SHARE_CELLS, Shares};

@@ -37,6 +37,9 @@ pub struct Recording {
 }
 
 impl Recording {
+    /// The bytes at its start that are used while nobody records. The recorder provides the rest.
+    pub(crate) const IDLE_BYTES: usize = std::mem::offset_of!(Self, cells);
+
     /// The position of the next access.
     pub fn head(&self) -> u64 {
         self.head.load(SeqCst)

@@ -6,8 +6,9 @@
 //! ```
 //!
 //! An entry lies near the hash of its name. Look-ups take no lock; they read the entry and then
-//! check that its key has not changed.
+//! check that its key has not changed. An entry has no memory until it is marked as used (rule 7).
 
+use std::io;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 use crate::sync::{AtomicU8, AtomicU32, AtomicU64, Row, Shared};
@@ -331,13 +332,45 @@ impl Catalog {
 
 /// A view of the table.
 #[derive(Clone, Copy, Debug)]
-#[allow(missing_docs)]
 pub struct RelationTable<'a> {
-    pub catalog: &'a Catalog,
-    pub entries: &'a [RelationEntry],
+    pub(crate) catalog: &'a Catalog,
+    pub(crate) entries: &'a [RelationEntry],
+    /// A bit for each entry that has memory.
+    pub(crate) marks: &'a [AtomicU64],
+}
+
+/// Why a relation got no entry.
+#[derive(Debug)]
+pub enum Unreserved {
+    /// The limit has been reached.
+    Full,
+    /// The entry could not be given memory.
+    NoMemory(io::Error),
 }
 
 impl<'a> RelationTable<'a> {
+    /// The entry at `index`, which has been used.
+    pub fn entry_at(&self, index: usize) -> &'a RelationEntry {
+        &self.entries[index]
+    }
+
+    fn is_used(&self, index: usize) -> bool {
+        self.marks[index / 64].load(SeqCst) >> (index % 64) & 1 != 0
+    }
+
+    /// Every entry that has ever been used, with its index.
+    pub fn used(&self) -> impl Iterator<Item = (usize, &'a RelationEntry)> + use<'a> {
+        let entries = self.entries;
+        let words = self.marks.iter().map(|word| word.load(SeqCst)).enumerate();
+        words
+            .filter(|&(_, word)| word != 0)
+            .flat_map(|(nth, word)| {
+                let bits = (0..64).filter(move |bit| word >> bit & 1 != 0);
+                bits.map(move |bit| 64 * nth + bit)
+            })
+            .map(move |index| (index, &entries[index]))
+    }
+
     /// The entry that `key` names or once named.
     #[inline]
     pub fn entry(&self, key: RelationKey) -> &'a RelationEntry {
@@ -369,20 +402,16 @@ impl<'a> RelationTable<'a> {
 
     /// Every live relation.
     pub fn live(&self) -> impl Iterator<Item = (RelationKey, &'a RelationEntry)> + use<'a> {
-        self.entries
-            .iter()
-            .filter_map(|entry| match entry.status() {
-                (key, Phase::Live) => Some((key, entry)),
-                _ => None,
-            })
+        self.used().filter_map(|(_, entry)| match entry.status() {
+            (key, Phase::Live) => Some((key, entry)),
+            _ => None,
+        })
     }
 
     /// A key for each entry that `slot` has locked.
     pub fn locked_by(&self, slot: SlotId) -> Vec<RelationKey> {
         let locked = self
-            .entries
-            .iter()
-            .enumerate()
+            .used()
             .filter(|(_, entry)| entry.lock.owner() == Some(slot));
         // An entry that has never been used does not hold its own index yet.
         locked
@@ -402,15 +431,15 @@ impl<'a> RelationTable<'a> {
     pub fn find(&self, name: &str, hash: u64) -> Option<RelationKey> {
         let probes = self.catalog.longest_probe.load(SeqCst) as usize;
         self.probe(hash).take(probes).find_map(|index| {
-            let entry = &self.entries[index];
+            let entry = self.is_used(index).then(|| &self.entries[index])?;
             let (key, phase) = entry.status();
             let found = phase == Phase::Live && entry.name_bytes().eq(name.bytes());
             (found && entry.status() == (key, phase)).then_some(key)
         })
     }
 
-    /// Starts building an empty relation, and leaves its entry locked by `me`. Gives nothing if
-    /// `limit` entries are in use. The caller holds the catalog's lock.
+    /// Starts building an empty relation, and leaves its entry locked by `me`. At most `limit`
+    /// entries are in use, and `provide` gives a new one its memory. The caller holds the catalog's lock.
     pub fn reserve(
         &self,
         me: SlotId,
@@ -418,31 +447,33 @@ impl<'a> RelationTable<'a> {
         hash: u64,
         id: u64,
         limit: usize,
-    ) -> Option<RelationKey> {
+        provide: impl Fn(&RelationEntry) -> io::Result<()>,
+    ) -> Result<RelationKey, Unreserved> {
         let mut used = self.catalog.used_at_most.load(Relaxed) as usize;
         if used >= limit {
             used = self
-                .entries
-                .iter()
-                .filter(|entry| entry.status().1 != Phase::Free)
+                .used()
+                .filter(|(_, entry)| entry.status().1 != Phase::Free)
                 .count();
         }
         if used >= limit {
-            return None;
+            return Err(Unreserved::Full);
         }
         self.catalog.used_at_most.store(used as u32 + 1, Relaxed);
 
-        let (steps, key) = self.probe(hash).enumerate().find_map(|(steps, index)| {
+        let mut probes = self.probe(hash).enumerate();
+        let (steps, index) = loop {
+            let (steps, index) = probes.next().ok_or(Unreserved::Full)?;
             let entry = &self.entries[index];
-            let is_ours = entry.status().1 == Phase::Free && entry.lock.try_lock(me);
-            is_ours.then_some((
-                steps,
-                RelationKey {
-                    id,
-                    index: index as u32,
-                },
-            ))
-        })?;
+            if !self.is_used(index) {
+                provide(entry).map_err(Unreserved::NoMemory)?;
+                self.marks[index / 64].fetch_or(1 << (index % 64), SeqCst);
+            }
+            if entry.status().1 == Phase::Free && entry.lock.try_lock(me) {
+                break (steps, index as u32);
+            }
+        };
+        let key = RelationKey { id, index };
         self.catalog
             .longest_probe
             .fetch_max(steps as u32 + 1, SeqCst);
@@ -459,7 +490,7 @@ impl<'a> RelationTable<'a> {
             fork.file_count.store(0, Release);
         }
         entry.set_status(key, Phase::Building);
-        Some(key)
+        Ok(key)
     }
 }
 
@@ -475,11 +506,14 @@ mod tests {
         let table = RelationTable {
             catalog: &catalog,
             entries: &entries,
+            marks: &[AtomicU64::new(0)],
         };
         let mut first = None;
         // These ids agree in all the bits that a size's word has room for.
         for id in (0..100_000).map(|count| count << 32 | 1) {
-            let key = table.reserve(SlotId::new(0), "r", 0, id, 1).unwrap();
+            let key = table
+                .reserve(SlotId::new(0), "r", 0, id, 1, |_| Ok(()))
+                .unwrap();
             let (own, old) = (
                 Tag::new(key, 0, 5),
                 Tag::new(*first.get_or_insert(key), 0, 9),

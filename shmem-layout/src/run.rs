@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::Duration;
 
 use crate::Gauge;
-use crate::sync::{AtomicU32, AtomicU64, Shared};
+use crate::sync::{AtomicU8, AtomicU32, AtomicU64, Shared};
 
 /// A reason for every operation to leave its fast path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,6 +28,8 @@ pub enum Milestone {
     Warmed = 4,
     /// Every role has come up once.
     Staffed = 8,
+    /// The store has been marked to be removed when the run has lost its users.
+    Temporary = 16,
 }
 
 /// The inode number of a file that the run belongs to. It tells that file from a replacement.
@@ -44,6 +46,26 @@ impl Inode {
     /// Whether `inode` is the number recorded.
     pub fn is(&self, inode: u64) -> bool {
         self.0.load(SeqCst) == inode
+    }
+}
+
+/// Where the store's directory was when the run began.
+#[derive(Debug, Shared)]
+#[repr(C)]
+pub struct DirectoryPath([AtomicU8; 4096]);
+
+impl DirectoryPath {
+    /// Records the path, before anyone else has the segment.
+    pub fn set(&self, path: &[u8]) {
+        for (cell, &byte) in self.0.iter().zip(path) {
+            cell.store(byte, Relaxed);
+        }
+    }
+
+    /// The path.
+    pub fn get(&self) -> Vec<u8> {
+        let bytes = self.0.iter().map(|byte| byte.load(Relaxed));
+        bytes.take_while(|&byte| byte != 0).collect()
     }
 }
 

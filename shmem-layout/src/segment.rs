@@ -1,36 +1,42 @@
 //! Where everything lies in the segment. It holds offsets and indices, never pointers.
 //!
 //! ```text
-//!  head | slots | shares | partitions | buckets | known versions | frame headers | relations | WAL ring | pages | undo pages
+//!  head | shares | partitions | relation marks | slots | relations | undo pages | WAL ring
+//!       | buckets | known versions | frame headers | pages
 //! ```
+//!
+//! Each row has addresses for its greatest size, and [memory](crate::Memory) for what is in use. The
+//! pages come last, so the file need be no longer than the pool has been.
 
-use std::any::Any;
+use std::io;
+use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use crate::sync::{self, AtomicU32, AtomicU64, Shared};
+use crate::table::PARTITIONS;
 use crate::undo::UNDO_PAGES;
 use crate::{
-    Catalog, Checkpoints, Clock, Costs, Counters, Frame, FrameId, Health, KnownVersions, Mailbox,
-    PAGE_SIZE, Page, PageTable, Partition, ROLES, Recording, RelationEntry, RelationTable,
-    RunState, SettingValues, Shares, Slot, SlotId, VictimQueue, WAL_BLOCK, WRITERS, WalRing,
+    Catalog, Checkpoints, Clock, Costs, Counters, DirectoryPath, Frame, FrameId, Ghosts, Health,
+    KnownVersions, Mailbox, Memory, PAGE_SIZE, Page, PageTable, Partition, PoolSize, ROLES,
+    Recording, RelationEntry, RelationTable, RunState, SettingValues, Shares, Slot, SlotId,
+    Tenancy, VictimQueue, WAL_BLOCK, WRITERS, WalRing,
 };
 
 /// Changes with any change to a shared structure or to a protocol on one.
-pub const LAYOUT_VERSION: u32 = 2;
+pub const LAYOUT_VERSION: u32 = 3;
 /// Where the layout version is, in every version.
 pub const LAYOUT_VERSION_OFFSET: usize = std::mem::offset_of!(Head, version);
 
 const MAGIC: u64 = u64::from_le_bytes(*b"millpond");
-const PARTITIONS: usize = 256;
 const HUGE_PAGE: usize = 2 << 20;
 
 /// The sizes from which the layout follows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Geometry {
-    /// Frames in the pool.
-    pub frames: usize,
+    /// The most frames that the pool can grow to.
+    pub max_frames: usize,
     /// Slots, the roles' included.
     pub slots: usize,
     /// The most relations at once.
@@ -41,26 +47,50 @@ pub struct Geometry {
 
 #[derive(Debug)]
 struct Offsets {
-    slots: usize,
     shares: usize,
     partitions: usize,
+    marks: usize,
+    slots: usize,
+    entries: usize,
+    undo: usize,
+    wal_ring: usize,
     buckets: usize,
     versions: usize,
     frames: usize,
-    entries: usize,
-    wal_ring: usize,
     pages: usize,
     end: usize,
 }
 
+/// The room of a row that every hit or miss uses. One of some size is worth whole huge pages.
+fn hot_row_bytes<T>(len: usize) -> usize {
+    match len * size_of::<T>() {
+        bytes if bytes >= HUGE_PAGE / 4 => bytes.next_multiple_of(HUGE_PAGE),
+        bytes => bytes,
+    }
+}
+
 impl Geometry {
-    fn buckets(&self) -> usize {
-        (2 * self.frames).next_power_of_two().max(PARTITIONS)
+    pub(crate) fn buckets_for(frames: usize) -> usize {
+        (2 * frames).next_power_of_two().max(PARTITIONS)
     }
 
-    /// Enough for a store of several times the pool, at under 2% of its size.
-    fn versions(&self) -> usize {
-        (16 * self.frames).next_power_of_two().min(1 << 22)
+    /// Enough for a store of many times the pool, at under 2% of its size.
+    fn versions_for(frames: usize) -> usize {
+        (16 * frames).next_power_of_two().min(1 << 22)
+    }
+
+    /// The room of the buckets, known versions and headers of that many frames.
+    fn rows_for(frames: usize) -> [usize; 3] {
+        [
+            hot_row_bytes::<AtomicU32>(Self::buckets_for(frames)),
+            hot_row_bytes::<AtomicU32>(Self::versions_for(frames)),
+            hot_row_bytes::<Frame>(frames),
+        ]
+    }
+
+    /// The memory that a pool of that many frames takes.
+    pub fn pool_bytes(frames: usize) -> u64 {
+        (frames * PAGE_SIZE + Self::rows_for(frames).iter().sum::<usize>()) as u64
     }
 
     /// Slack keeps probes short.
@@ -68,29 +98,34 @@ impl Geometry {
         self.relations + self.relations / 4 + 1
     }
 
-    #[inline]
-    fn pages(&self) -> usize {
-        self.frames + self.slots * UNDO_PAGES
-    }
-
     fn offsets(&self) -> Offsets {
         let mut end = size_of::<Head>();
-        let mut place = |bytes: usize| {
-            let start = end.next_multiple_of(PAGE_SIZE);
+        let mut place = |bytes: usize, align: usize| {
+            let start = end.next_multiple_of(align);
             end = start + bytes;
             start
         };
+        let [buckets, versions, frames] = Self::rows_for(self.max_frames);
+        let hot = |bytes| {
+            if bytes < HUGE_PAGE {
+                PAGE_SIZE
+            } else {
+                HUGE_PAGE
+            }
+        };
         Offsets {
-            slots: place(self.slots * size_of::<Slot>()),
-            shares: place(self.slots * size_of::<Shares>()),
-            partitions: place(PARTITIONS * size_of::<Partition>()),
-            buckets: place(self.buckets() * size_of::<AtomicU32>()),
-            versions: place(self.versions() * size_of::<AtomicU32>()),
-            frames: place(self.frames * size_of::<Frame>()),
-            entries: place(self.entries() * size_of::<RelationEntry>()),
-            wal_ring: place(self.wal_ring),
-            pages: place(self.pages() * PAGE_SIZE),
-            end: place(0).next_multiple_of(HUGE_PAGE),
+            shares: place(self.slots * size_of::<Shares>(), PAGE_SIZE),
+            partitions: place(PARTITIONS * size_of::<Partition>(), PAGE_SIZE),
+            marks: place(self.entries().div_ceil(64) * 8, PAGE_SIZE),
+            slots: place(self.slots * size_of::<Slot>(), PAGE_SIZE),
+            entries: place(self.entries() * size_of::<RelationEntry>(), PAGE_SIZE),
+            undo: place(self.slots * UNDO_PAGES * PAGE_SIZE, PAGE_SIZE),
+            wal_ring: place(self.wal_ring, PAGE_SIZE),
+            buckets: place(buckets, hot(buckets)),
+            versions: place(versions, hot(versions)),
+            frames: place(frames, hot(frames)),
+            pages: place(self.max_frames * PAGE_SIZE, HUGE_PAGE),
+            end: place(0, HUGE_PAGE),
         }
     }
 
@@ -100,13 +135,18 @@ impl Geometry {
         self.wal_ring as u64 - WAL_BLOCK
     }
 
-    /// The size of the segment.
+    /// How long the segment's file is at first.
+    pub fn bytes_before_pages(&self) -> usize {
+        self.offsets().pages
+    }
+
+    /// The addresses that the segment takes.
     pub fn bytes(&self) -> usize {
         self.offsets().end
     }
 }
 
-/// The start of the segment: everything of fixed size.
+/// The start of the segment: everything of fixed size. All but the recording has memory at once.
 #[derive(Debug, Shared)]
 #[repr(C)]
 #[allow(missing_docs)]
@@ -116,6 +156,8 @@ pub struct Head {
     geometry: [AtomicU64; 4],
     pub run: RunState,
     pub settings: SettingValues,
+    pub pool: PoolSize,
+    pub ghosts: Ghosts,
     pub clock: Clock,
     pub victims: VictimQueue,
     pub wal: WalRing,
@@ -128,6 +170,8 @@ pub struct Head {
     /// By kind of writer.
     pub costs: [Costs; WRITERS],
     pub counters: Counters,
+    pub directory: DirectoryPath,
+    /// It must be the last.
     pub recording: Recording,
 }
 
@@ -143,7 +187,7 @@ pub enum Mismatch {
 /// One process's view of a mapped segment.
 #[derive(Clone)]
 pub struct Segment {
-    // These live as long as `_mapping`, and are only ever lent out for the life of `self`.
+    // These live as long as `memory`, and are only ever lent out for the life of `self`.
     head: &'static Head,
     slots: &'static [Slot],
     shares: &'static [Shares],
@@ -152,8 +196,9 @@ pub struct Segment {
     relations: RelationTable<'static>,
     wal_ring: NonNull<u8>,
     pages: NonNull<u8>,
+    undo: NonNull<u8>,
     geometry: Geometry,
-    _mapping: Arc<dyn Any + Send + Sync>,
+    memory: Arc<dyn Memory>,
 }
 
 // SAFETY: the pointers lead to memory that is made for sharing, and are followed only by unsafe
@@ -169,47 +214,47 @@ impl std::fmt::Debug for Segment {
 }
 
 impl Segment {
-    /// Lays a segment out in fresh memory.
+    /// Lays a segment out, with memory for its first `slots` and a pool of `frames`.
     ///
     /// # Safety
-    /// `base` is page-aligned and leads to `geometry.bytes()` of zeros, which stay mapped while
-    /// `mapping` lives and are used only as a segment.
+    /// `base` is page-aligned and leads to `geometry.bytes()` of zeros, which `memory` keeps mapped
+    /// and which are used only as a segment.
     pub unsafe fn format(
         base: NonNull<u8>,
         geometry: Geometry,
-        mapping: Arc<dyn Any + Send + Sync>,
-    ) -> Segment {
+        memory: Arc<dyn Memory>,
+        slots: usize,
+        frames: usize,
+    ) -> io::Result<Segment> {
+        let at = geometry.offsets();
+        memory.provide(0..std::mem::offset_of!(Head, recording) + Recording::IDLE_BYTES)?;
+        memory.provide(at.shares..at.slots)?;
         // SAFETY: the caller's promise.
-        let segment = unsafe { Self::view(base, geometry, mapping) };
-        let Geometry {
-            frames,
-            slots,
-            relations,
-            wal_ring,
-        } = geometry;
-        for (cell, size) in segment
-            .head
-            .geometry
-            .iter()
-            .zip([frames, slots, relations, wal_ring])
-        {
+        let segment = unsafe { Self::view(base, geometry, memory) };
+        let sizes = [
+            geometry.max_frames,
+            geometry.slots,
+            geometry.relations,
+            geometry.wal_ring,
+        ];
+        for (cell, size) in segment.head.geometry.iter().zip(sizes) {
             cell.store(size as u64, Relaxed);
         }
         segment.head.version.store(LAYOUT_VERSION, Relaxed);
         segment.head.magic.store(MAGIC, Release);
-        segment
+        segment.provide_slots(0..slots)?;
+        // The tag of no page leads here.
+        segment.provide(segment.relations.entry_at(0))?;
+        segment.grow_to(frames)?;
+        segment.table.start_with(Geometry::buckets_for(frames));
+        Ok(segment)
     }
 
-    /// Checks a segment that another process made, and writes nothing to it.
+    /// Checks the start of a segment that another process made, and writes nothing to it.
     ///
     /// # Safety
-    /// `base` is page-aligned and leads to `len` bytes, at least a page, which stay mapped while
-    /// `mapping` lives and are used only as a segment.
-    pub unsafe fn attach(
-        base: NonNull<u8>,
-        len: usize,
-        mapping: Arc<dyn Any + Send + Sync>,
-    ) -> Result<Segment, Mismatch> {
+    /// `base` is page-aligned and leads to a page that has memory.
+    pub unsafe fn geometry_at(base: NonNull<u8>) -> Result<Geometry, Mismatch> {
         // SAFETY: these words are in the first page, and any bits are valid for them.
         let (magic, version, sizes) = unsafe {
             let head = base.cast::<Head>().as_ptr();
@@ -221,31 +266,28 @@ impl Segment {
         if version.load(Relaxed) != LAYOUT_VERSION {
             return Err(Mismatch::Version(version.load(Relaxed)));
         }
-        let [frames, slots, relations, wal_ring] = sizes
+        let [max_frames, slots, relations, wal_ring] = sizes
             .each_ref()
             .map(|size| size.load(Relaxed) as u32 as usize);
-        let geometry = Geometry {
-            frames,
+        Ok(Geometry {
+            max_frames,
             slots,
             relations,
             wal_ring,
-        };
-        if geometry.bytes() != len {
-            return Err(Mismatch::Unformatted);
-        }
-        // SAFETY: the caller's promise, and the length was just checked.
-        Ok(unsafe { Self::view(base, geometry, mapping) })
+        })
     }
 
-    unsafe fn view(
-        base: NonNull<u8>,
-        geometry: Geometry,
-        mapping: Arc<dyn Any + Send + Sync>,
-    ) -> Segment {
+    /// A view of a segment that has been laid out.
+    ///
+    /// # Safety
+    /// `base` is page-aligned and leads to `geometry.bytes()`, which `memory` keeps mapped and which
+    /// are used only as a segment of that geometry.
+    pub unsafe fn view(base: NonNull<u8>, geometry: Geometry, memory: Arc<dyn Memory>) -> Segment {
         unsafe fn row<T: Shared>(base: NonNull<u8>, offset: usize, len: usize) -> &'static [T] {
             // SAFETY: `offsets` gave this row its own aligned room, and `T` is all atomics.
             unsafe { std::slice::from_raw_parts(base.add(offset).cast().as_ptr(), len) }
         }
+        let frames = geometry.max_frames;
         let at = geometry.offsets();
         // SAFETY: all of it lies within `geometry.bytes()`.
         unsafe {
@@ -255,19 +297,25 @@ impl Segment {
                 slots: row(base, at.slots, geometry.slots),
                 shares: row(base, at.shares, geometry.slots),
                 table: PageTable {
-                    frames: row(base, at.frames, geometry.frames),
-                    buckets: row(base, at.buckets, geometry.buckets()),
+                    frames: row(base, at.frames, frames),
+                    buckets: row(base, at.buckets, Geometry::buckets_for(frames)),
+                    mask: &head.pool.extents.bucket_mask,
                     partitions: row(base, at.partitions, PARTITIONS),
                 },
-                versions: KnownVersions(row(base, at.versions, geometry.versions())),
+                versions: KnownVersions {
+                    cells: row(base, at.versions, Geometry::versions_for(frames)),
+                    mask: &head.pool.extents.version_mask,
+                },
                 relations: RelationTable {
                     catalog: &head.catalog,
                     entries: row(base, at.entries, geometry.entries()),
+                    marks: row(base, at.marks, geometry.entries().div_ceil(64)),
                 },
                 wal_ring: base.add(at.wal_ring),
                 pages: base.add(at.pages),
+                undo: base.add(at.undo),
                 geometry,
-                _mapping: mapping,
+                memory,
             }
         }
     }
@@ -284,10 +332,66 @@ impl Segment {
         self.head
     }
 
-    /// One slot.
+    /// What lies behind its addresses.
+    pub fn memory(&self) -> &dyn Memory {
+        &*self.memory
+    }
+
+    /// The pool's size.
+    #[inline]
+    pub fn pool(&self) -> &PoolSize {
+        &self.head.pool
+    }
+
+    /// How many frames have never had a page, or are yet to be had.
+    pub fn unused_frames(&self) -> usize {
+        let (frames, hand) = (self.pool().frames(), self.head.clock.hand() as usize);
+        self.pool().size().saturating_sub(hand.min(frames))
+    }
+
+    /// Gives memory to the rows that grow with the frames. The caller holds the pool's lock.
+    pub(crate) fn provide_rows_for(&self, frames: usize) -> io::Result<()> {
+        let at = self.geometry.offsets();
+        let had = match self.pool().headers() {
+            0 => [0; 3],
+            headers => Geometry::rows_for(headers),
+        };
+        let rows = had.into_iter().zip(Geometry::rows_for(frames));
+        for (start, (had, needed)) in [at.buckets, at.versions, at.frames].into_iter().zip(rows) {
+            if needed > had {
+                let from = had / HUGE_PAGE * HUGE_PAGE;
+                self.memory.provide_huge(start + from..start + needed)?;
+            }
+        }
+        let mask = Geometry::versions_for(frames) as u32 - 1;
+        self.versions.mask.fetch_max(mask, Release);
+        Ok(())
+    }
+
+    /// Gives memory to slot `id` and those before it, if they may have none.
+    pub fn provide_slot(&self, id: SlotId) -> io::Result<()> {
+        match self.head.run.slots_used.load(Acquire) as usize {
+            used if used > id.index() => Ok(()),
+            used => self.provide_slots(used..id.index() + 1),
+        }
+    }
+
+    fn provide_slots(&self, slots: Range<usize>) -> io::Result<()> {
+        let undo = |slot| self.offset_of(self.undo.as_ptr()) + slot * UNDO_PAGES * PAGE_SIZE;
+        self.memory.provide(undo(slots.start)..undo(slots.end))?;
+        self.provide(&self.slots[slots])
+    }
+
+    /// One slot, which has memory.
     #[inline]
     pub fn slot(&self, id: SlotId) -> &Slot {
         &self.slots[id.index()]
+    }
+
+    /// Whether slot `id` is vacant. It need not have memory.
+    pub fn is_vacant(&self, id: SlotId) -> bool {
+        id.index() >= self.head.run.slots_used.load(Acquire) as usize
+            || self.slot(id).tenancy() == Tenancy::Vacant
     }
 
     /// Every slot that has ever been taken.
@@ -336,10 +440,9 @@ impl Segment {
         &self.table.frames[id.index()]
     }
 
-    /// Every frame's header.
+    /// The header of every frame that there has been.
     pub fn frames(&self) -> impl Iterator<Item = (FrameId, &Frame)> {
-        self.table
-            .frames
+        self.table.frames[..self.pool().headers()]
             .iter()
             .enumerate()
             .map(|(index, frame)| (FrameId::new(index), frame))
@@ -360,20 +463,28 @@ impl Segment {
     /// The address of a frame's bytes. Only a guard gives the right to use them.
     #[inline]
     pub fn page(&self, id: FrameId) -> NonNull<Page> {
-        self.page_at(id.index())
+        assert!(id.index() < self.table.frames.len());
+        // SAFETY: just checked to be within the frames' pages.
+        unsafe { self.pages.cast().add(id.index()) }
     }
 
-    /// The pages are the frames', followed by those of the slots' own undo.
+    /// Pages are numbered through the frames', and then those of the slots' own undo.
     #[inline]
     fn page_at(&self, index: usize) -> NonNull<Page> {
-        assert!(index < self.geometry.pages());
-        // SAFETY: just checked to be within the pages.
-        unsafe { self.pages.cast().add(index) }
+        match index.checked_sub(self.geometry.max_frames) {
+            // SAFETY: just checked to be within the frames' pages.
+            None => unsafe { self.pages.cast().add(index) },
+            Some(index) => {
+                assert!(index < self.geometry.slots * UNDO_PAGES);
+                // SAFETY: just checked to be within the undo pages.
+                unsafe { self.undo.cast().add(index) }
+            }
+        }
     }
 
     /// The first of the undo pages that are slot `id`'s own.
     pub(crate) fn undo_home(&self, id: SlotId) -> usize {
-        self.geometry.frames + id.index() * UNDO_PAGES
+        self.geometry.max_frames + id.index() * UNDO_PAGES
     }
 
     /// # Safety
@@ -424,21 +535,39 @@ impl Segment {
         std::ptr::slice_from_raw_parts_mut(self.wal_ring.as_ptr().wrapping_add(offset), len)
     }
 
+    /// Where these LSNs are in the WAL's ring, in two parts where it wraps.
+    fn wal_parts(&self, lsns: Range<u64>) -> [*mut [u8]; 2] {
+        let size = self.geometry.wal_ring;
+        let (offset, len) = (
+            lsns.start as usize & (size - 1),
+            (lsns.end - lsns.start) as usize,
+        );
+        assert!(len <= size);
+        let first = len.min(size - offset);
+        [(offset, first), (0, len - first)].map(|(offset, len)| self.in_wal_ring(offset, len))
+    }
+
+    /// The same parts, as offsets in the segment.
+    pub(crate) fn wal_ranges(&self, lsns: Range<u64>) -> [Range<usize>; 2] {
+        self.wal_parts(lsns).map(|part| {
+            let start = self.offset_of(part.cast());
+            start..start + part.len()
+        })
+    }
+
+    /// How many bytes of the WAL's ring have memory.
+    pub fn wal_memory(&self) -> u64 {
+        let Range { start, end } = self.head.wal.provided();
+        end.saturating_sub(start).min(self.geometry.wal_ring as u64)
+    }
+
     /// The WAL's bytes at these LSNs, in two parts where the ring wraps.
     ///
     /// # Safety
     /// The caller holds the flush lock while it uses them, and they are committed and still in
     /// the ring (rule 6).
-    pub(crate) unsafe fn wal_bytes(&self, positions: std::ops::Range<u64>) -> [&[u8]; 2] {
-        let size = self.geometry.wal_ring;
-        let (offset, len) = (
-            positions.start as usize & (size - 1),
-            (positions.end - positions.start) as usize,
-        );
-        assert!(len <= size);
-        let first = len.min(size - offset);
-        [(offset, first), (0, len - first)].map(|(offset, len)| {
-            let part = self.in_wal_ring(offset, len);
+    pub(crate) unsafe fn wal_bytes(&self, lsns: Range<u64>) -> [&[u8]; 2] {
+        self.wal_parts(lsns).map(|part| {
             sync::note_read(part);
             // SAFETY: this part lies within the ring, and does not change.
             unsafe { &*part }
@@ -467,7 +596,7 @@ mod tests {
     #[test]
     fn the_layout_is_the_one_that_its_version_stands_for() {
         let geometry = Geometry {
-            frames: 1000,
+            max_frames: 1000,
             slots: 20,
             relations: 300,
             wal_ring: 1 << 20,
@@ -491,7 +620,7 @@ mod tests {
                 LAYOUT_VERSION,
                 layout.bytes().fold(0xCBF2_9CE4_8422_2325, fnv)
             ),
-            (2, 14465464997367485021),
+            (3, 14622126128544907835),
             "a new layout needs a new LAYOUT_VERSION, and both go here"
         );
     }

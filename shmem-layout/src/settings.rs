@@ -15,7 +15,7 @@ pub struct SettingValues {
 
 impl SettingValues {
     /// How many settings there is room for.
-    pub const CAPACITY: usize = 96;
+    pub const CAPACITY: usize = 128;
 
     /// The value in force.
     #[inline]

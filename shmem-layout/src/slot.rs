@@ -85,6 +85,8 @@ pub enum Waiting {
     Checkpoint,
     /// Any frame that can be evicted.
     FreeFrame,
+    /// The pool's lock.
+    Resize,
 }
 
 /// One slot.
@@ -300,6 +302,7 @@ impl Slot {
             Some(Waiting::Catalog) => (9, 0),
             Some(Waiting::Checkpoint) => (10, 0),
             Some(Waiting::FreeFrame) => (11, 0),
+            Some(Waiting::Resize) => (15, 0),
         };
         let serial = (self.wait.load(Relaxed) >> 36) + 1;
         self.wait
@@ -322,6 +325,7 @@ impl Slot {
             9 => Waiting::Catalog,
             10 => Waiting::Checkpoint,
             11 => Waiting::FreeFrame,
+            15 => Waiting::Resize,
             _ => return None,
         };
         Some((waiting, word >> 36))

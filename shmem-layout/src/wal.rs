@@ -9,6 +9,7 @@
 //! a reaper that finds the insert lock held can tell whether that store happened. A short record
 //! reaches the ring only afterwards, so a flush stops at the first that is still staged.
 
+use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 use crate::sync::{AtomicU32, AtomicU64, Shared};
@@ -27,6 +28,8 @@ pub const WAL_BLOCK: u64 = 4096;
 struct Insertion {
     lock: OwnerLock,
     tail: AtomicU64,
+    /// The LSNs for which the ring has memory. The end is `u64::MAX` once all of it has.
+    provided: [AtomicU64; 2],
 }
 
 /// Read by every commit and seldom written, so kept apart from the tail.
@@ -56,7 +59,7 @@ pub struct WalRing {
 }
 
 impl WalRing {
-    /// Starts an empty log at `position`, before anyone else uses it.
+    /// Starts an empty log at `position`, the start of a block, before anyone else uses it.
     pub fn start_at(&self, position: u64) {
         for point in [
             &self.insertion.tail,
@@ -65,6 +68,20 @@ impl WalRing {
         ] {
             point.store(position, SeqCst);
         }
+        self.set_provided(position..position);
+    }
+
+    #[inline]
+    pub(crate) fn provided(&self) -> Range<u64> {
+        let [start, end] = &self.insertion.provided;
+        start.load(Relaxed)..end.load(Relaxed)
+    }
+
+    /// The caller holds the insert lock.
+    pub(crate) fn set_provided(&self, lsns: Range<u64>) {
+        let [start, end] = &self.insertion.provided;
+        end.store(lsns.end, Release);
+        start.store(lsns.start, Release);
     }
 
     /// The lock under which records are appended and the epoch changes.

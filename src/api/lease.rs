@@ -10,7 +10,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::{SigSet, SigmaskHow};
-use shmem_layout::{SlotId, Tenancy};
+use shmem_layout::SlotId;
 
 use super::{Backend, Store};
 use crate::files::lock;
@@ -278,7 +278,7 @@ impl Lender {
 }
 
 fn take_vacant_slot(run: &Arc<Run>) -> Result<Option<SlotHandle>> {
-    let is_vacant = |&id: &SlotId| run.segment.slot(id).tenancy() == Tenancy::Vacant;
+    let is_vacant = |&id: &SlotId| run.segment.is_vacant(id);
     let slots = (FIXED_SLOTS..run.segment.geometry().slots).chain(RESERVE);
     for id in slots.map(SlotId::new).filter(is_vacant) {
         if let Some(me) = SlotHandle::in_slot(run, id)? {

@@ -64,14 +64,15 @@ impl Options {
         self
     }
 
-    /// The size of the pool. The default is 128 MiB, or what fits in shared memory.
+    /// A fixed size for the pool. By default it sizes itself, by its misses and the memory that there is.
     pub fn pool_size(mut self, bytes: u64) -> Self {
         // Zero would mean the default, and deserves the same refusal as one byte.
         self.opening.overrides.put(Key::PoolSize, bytes.max(1));
         self
     }
 
-    /// How data files are read and written.
+    /// How data files are read and written. The default is direct, unless only a small `/dev/shm`
+    /// keeps the pool from using the memory that there is.
     pub fn io(mut self, mode: IoMode) -> Self {
         self.opening.overrides.put(Key::Io, mode as u64);
         self
@@ -108,6 +109,14 @@ impl Options {
     /// [`Damaged`](crate::ErrorKind::Damaged).
     pub fn open(&self, dir: impl AsRef<Path>) -> Result<Store> {
         group::open(dir.as_ref(), &self.opening).map(Store::new)
+    }
+
+    /// [`Store::temporary`], with these settings.
+    ///
+    /// # Errors
+    /// Those of [`Options::open`].
+    pub fn temporary(&self) -> Result<Store> {
+        group::open_temporary(&self.opening).map(|run| Store::in_session(run, true))
     }
 
     /// Makes this process the group's supervisor, until SIGTERM, SIGINT or [`stop`](crate::stop).

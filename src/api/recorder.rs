@@ -7,6 +7,7 @@ use shmem_layout::{Recorded, RunFlag, Tag, Waiting};
 
 use crate::files::ForkId;
 use crate::run::{Run, SlotHandle};
+use crate::sys::shm::no_memory;
 use crate::{Error, ErrorKind, Fork, Result};
 
 /// How long a dead recorder may take to be reaped, or a backend to finish noting an access.
@@ -57,6 +58,7 @@ impl Recorder {
     pub(super) fn new(run: &Arc<Run>) -> Result<Self> {
         let me = SlotHandle::utility(run)?;
         let recording = &run.head().recording;
+        (run.segment.provide(recording)).map_err(|cause| no_memory("start recording", cause))?;
         let locked = || recording.lock.try_lock(me.id).then_some(());
         me.wait(
             Waiting::FreeFrame,

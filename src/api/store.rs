@@ -7,9 +7,9 @@ use shmem_layout::{Message, RelationKey, Tag};
 
 use super::session::Session;
 use super::{Backend, Builder, Options, Recorder, Relation};
-use crate::pool::stale_handle;
+use crate::pool::{PoolHandle, stale_handle};
 use crate::run::{Run, SlotHandle};
-use crate::settings::{self, Overrides, Values};
+use crate::settings::{self, LiveChanges, Overrides, Values};
 use crate::{
     Error, ErrorKind, Policy, Repair, Residency, Result, Role, Setting, Snapshot, Stats,
     Verification, Writer, catalog, checkpoint, stats, verify, wal,
@@ -45,8 +45,12 @@ pub struct Store {
 
 impl Store {
     pub(crate) fn new(run: Arc<Run>) -> Self {
+        Self::in_session(run, false)
+    }
+
+    pub(super) fn in_session(run: Arc<Run>, is_temporary: bool) -> Self {
         Self {
-            session: Arc::new(Session::new(Arc::clone(&run))),
+            session: Arc::new(Session::new(Arc::clone(&run), is_temporary)),
             run,
         }
     }
@@ -58,6 +62,43 @@ impl Store {
     /// See [`Options::open`].
     pub fn open(dir: impl AsRef<Path>) -> Result<Self> {
         Options::new().open(dir)
+    }
+
+    /// Creates a store in a new directory under `TMPDIR`, for a test. It is removed when the last
+    /// clone and backend have gone, or soon after this process dies. Until then other processes can
+    /// open it by its [path](Store::path).
+    ///
+    /// ```
+    /// let store = millpond::Store::temporary()?;
+    /// let path = store.path().to_owned();
+    /// store.relation("orders")?;
+    /// store.close()?;
+    /// assert!(!path.exists());
+    /// # Ok::<(), millpond::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// See [`Options::open`].
+    pub fn temporary() -> Result<Self> {
+        Options::new().temporary()
+    }
+
+    /// Makes everything that has been committed durable, and gives up this handle. Dropping a store
+    /// does the same for its own commits, but cannot say that it failed.
+    ///
+    /// Clones and backends stay usable, and the group stays up for its other users.
+    ///
+    /// # Errors
+    /// Those of [`Store::flush`], unless there was nothing to flush. The last handle of a temporary
+    /// store fails if the store cannot be removed.
+    pub fn close(self) -> Result<()> {
+        let wal = &self.run.head().wal;
+        let flushed = match wal.flushed() < wal.tail() || self.run.generation.is_forked() {
+            true => self.flush(),
+            false => Ok(()),
+        };
+        let ended = Arc::into_inner(self.session).map_or(Ok(()), |mut session| session.end());
+        flushed.and(ended)
     }
 
     /// The store's directory.
@@ -247,21 +288,26 @@ impl Store {
         Ok(())
     }
 
-    fn apply(&self, overrides: &Overrides) -> Result<()> {
+    fn apply(&self, changes: &LiveChanges) -> Result<()> {
         self.run.check()?;
-        settings::apply_live(self.run.head(), overrides)
-            .inspect(|()| self.run.tell_all(Message::Look))
+        let resize = |bytes| PoolHandle::new(SlotHandle::utility(&self.run)?).set_size(bytes);
+        changes.apply(self.run.head(), resize)?;
+        self.run.tell_all(Message::Look);
+        Ok(())
     }
 
     /// Changes a live setting for the whole group, until it stops or a [reload](Store::reload)
-    /// replaces it.
+    /// replaces it. A new `pool_size` is in force when this returns.
     ///
     /// # Errors
     /// [`BadSetting`](ErrorKind::BadSetting), also for one that is fixed when the group starts.
+    /// A resize leaves the pool as it was if it cannot get its memory
+    /// ([`SharedMemory`](ErrorKind::SharedMemory)), or if a page that would have to leave is held
+    /// for longer than `pool_wait` ([`Busy`](ErrorKind::Busy)).
     pub fn set(&self, key: &str, value: &str) -> Result<()> {
         let mut overrides = Overrides::default();
         overrides.set(key, value)?;
-        self.apply(&overrides)
+        self.apply(&LiveChanges::of(&overrides)?)
     }
 
     /// Changes a writer's policy for the whole group, like [`Store::set`].
@@ -271,7 +317,7 @@ impl Store {
     pub fn set_policy(&self, writer: Writer, policy: Policy) -> Result<()> {
         let mut overrides = Overrides::default();
         overrides.put_policy(writer, policy);
-        self.apply(&overrides)
+        self.apply(&LiveChanges::of(&overrides)?)
     }
 
     /// A writer's policy now.
@@ -283,11 +329,11 @@ impl Store {
     /// gave in [`Options`] stay as they are.
     ///
     /// # Errors
-    /// [`BadSetting`](ErrorKind::BadSetting), and then nothing changes.
+    /// Those of [`Store::set`], and then nothing changes.
     pub fn reload(&self) -> Result<()> {
         self.run.check()?;
-        settings::reload(self.run.head(), self.run.files.disk.directory())
-            .inspect(|()| self.run.tell_all(Message::Look))
+        let dir = self.run.files.disk.directory();
+        self.apply(&LiveChanges::of_reload(self.run.head(), dir)?)
     }
 
     /// Every setting, as it is now.

@@ -140,9 +140,9 @@ impl Snapshot {
             return Ok(None);
         }
         // One whose record is logged may not be live yet.
-        let entries = self.hold.0.segment.relations().entries.iter();
-        let keys =
-            entries.filter_map(|entry| Some(entry.status().0).filter(|&key| entry.exists(key)));
+        let entries = self.hold.0.segment.relations().used();
+        let keys = entries
+            .filter_map(|(_, entry)| Some(entry.status().0).filter(|&key| entry.exists(key)));
         self.keys = keys.map(|key| (key.id(), key)).collect();
         self.batches += 1;
         self.batch = batch.iter().map(|info| (info.id, info.clone())).collect();

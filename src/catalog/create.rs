@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use shmem_layout::{Intent, Phase, RelationKey, Segment, Waiting, crash_point};
+use shmem_layout::{Intent, Phase, RelationKey, Segment, Unreserved, Waiting, crash_point};
 use twox_hash::XxHash3_64;
 
 use super::{Operation, settle_names};
 use crate::files::control::RelationInfo;
 use crate::run::{Run, SlotHandle};
+use crate::sys::shm::no_memory;
 use crate::wal::record::Record;
 use crate::{Error, ErrorKind, MAX_NAME_BYTES, Result, wal};
 
@@ -41,15 +42,22 @@ fn check_unused(segment: &Segment, name: &str) -> Result<()> {
 
 fn reserve_entry(me: &SlotHandle, name: &str, id: u64) -> Result<RelationKey> {
     let limit = me.segment.geometry().relations;
-    me.segment
-        .relations()
-        .reserve(me.id, name, hash(name), id, limit)
-        .ok_or_else(|| {
-            let message = format!(
-                "the store has its limit of {limit} relations; drop one, or raise max_relations"
-            );
-            Error::new(ErrorKind::TooManyRelations, message).with_relation(name)
-        })
+    let (relations, provide) = (me.segment.relations(), |entry: &_| {
+        me.segment.provide(entry)
+    });
+    let reserved = relations.reserve(me.id, name, hash(name), id, limit, provide);
+    reserved.map_err(|why| {
+        let error = match why {
+            Unreserved::NoMemory(cause) => no_memory("add a relation", cause),
+            Unreserved::Full => Error::new(
+                ErrorKind::TooManyRelations,
+                format!(
+                    "the store has its limit of {limit} relations; drop one, or raise max_relations"
+                ),
+            ),
+        };
+        error.with_relation(name)
+    })
 }
 
 /// Starts a relation that nobody else can find until [`publish`].

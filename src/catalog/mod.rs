@@ -132,7 +132,7 @@ fn resident(
     const LOOKUP_COST: u64 = 8;
     let segment: &Segment = &pool.me.segment;
     let mut found = Vec::new();
-    if blocks.end.saturating_sub(blocks.start) * LOOKUP_COST < segment.geometry().frames as u64 {
+    if blocks.end.saturating_sub(blocks.start) * LOOKUP_COST < segment.pool().headers() as u64 {
         for tag in blocks.map(|block| fork.with_block(block as u32)) {
             let _partition = pool.lock_partition(tag)?;
             found.extend(segment.table().find_locked(tag).map(|id| (tag, id)));

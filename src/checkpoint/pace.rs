@@ -38,7 +38,7 @@ fn load_of_pages(segment: &Segment) -> f64 {
     let head = segment.head();
     let changed =
         first_changes(segment).saturating_sub(head.checkpoints.first_changes_before.get());
-    let limit = (head.size(Key::MaxWalSize) / PAGE_SIZE).max(2 * segment.geometry().frames);
+    let limit = (head.size(Key::MaxWalSize) / PAGE_SIZE).max(2 * segment.pool().size());
     changed as f64 / limit as f64
 }
 

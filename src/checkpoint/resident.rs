@@ -45,7 +45,7 @@ pub(crate) fn save(me: &SlotHandle) -> Result<()> {
         .map_err(|cause| me.files().failed("write", NAME, cause))
 }
 
-/// The saved pages whose relations still exist, in order, and no more than the pool holds.
+/// The saved pages whose relations still exist, in order, and no more than the pool could hold.
 pub(crate) fn load(me: &SlotHandle) -> Vec<Tag> {
     let bytes = read_whole(&*me.files().disk, NAME, RUN_BYTES << 24).unwrap_or_default();
     let Some(body) = strip_checksum(&bytes).and_then(|body| body.strip_prefix(MAGIC)) else {
@@ -72,6 +72,6 @@ pub(crate) fn load(me: &SlotHandle) -> Vec<Tag> {
             .take(pages as usize)
             .map(move |block| first.with_block(block))
     })
-    .take(me.segment.geometry().frames)
+    .take(me.segment.geometry().max_frames)
     .collect()
 }

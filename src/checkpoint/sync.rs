@@ -38,7 +38,7 @@ pub(super) fn sync_files(me: &SlotHandle, previous: &Control, pace: &Pace) -> Re
 
     let issued = head.catalog.next_id();
     let (mut forks, mut in_use) = (HashMap::new(), HashSet::new());
-    for entry in me.segment.relations().entries {
+    for (_, entry) in me.segment.relations().used() {
         let (key, phase) = entry.status();
         if phase != Phase::Free {
             in_use.insert(key.id());

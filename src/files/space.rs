@@ -40,15 +40,21 @@ pub(super) fn write_zeros(file: &dyn File, bytes: Range<u64>) -> io::Result<()> 
 }
 
 impl Files {
-    /// Sets aside enough to flush a full ring and replace the control file. Space is freed only
+    /// Sets aside enough to flush the ring and replace the control file. Space is freed only
     /// after a record is durable, so without this a full disk could never be emptied.
     pub fn hold_reserve(&self) {
-        let bytes = self.segment.geometry().wal_ring as u64 + (1 << 20);
-        // Even a disk that is nearly full must leave enough to start a run and log a drop.
+        self.reserve_for(self.segment.wal_memory());
+    }
+
+    /// [`Self::hold_reserve`], for a ring with that much memory. Says whether all of it is held.
+    pub fn reserve_for(&self, wal_bytes: u64) -> bool {
         let relations = self
             .control()
             .map_or(0, |control| control.relations.len() as u64);
-        self.disk.hold_reserve((128 << 10) + 512 * relations..bytes);
+        // Even a disk that is nearly full must leave enough to start a run and log a drop.
+        let least = (128 << 10) + 512 * relations;
+        let ring = self.segment.geometry().wal_ring as u64;
+        self.disk.hold_reserve(least..least + wal_bytes.min(ring))
     }
 
     /// Does `step`, and again with the reserve's space if the disk is full.

@@ -17,7 +17,7 @@ use crate::files::DATA_DIR;
 use crate::io::RealDisk;
 use crate::roles::reap::{reap_briefly, succeed_supervisor};
 use crate::run::{Run, SlotLock, Supervision, holders, role_of, slot_of};
-use crate::settings::Values;
+use crate::settings::{Key, Values};
 use crate::sys::shm::SharedSegment;
 use crate::sys::{Locks, monotonic_ns};
 use crate::{Result, Role, wal};
@@ -54,6 +54,7 @@ impl Member {
     /// Enters a run. The caller holds the gate or the run's presence, so no other can have begun.
     pub fn enter(outside: &StoreLock, shared: SharedSegment, id: RunId) -> Result<Self> {
         let segment = shared.segment.clone();
+        shared.want_huge_pages(segment.head().is_on(Key::HugePages));
         // The files that we make get the run's permissions.
         let dir = Arc::new(outside.checked(outside.dir.with_access(segment.head().access()))?);
         let store_lock = StoreLock::new(Arc::clone(&dir))?;

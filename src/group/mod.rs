@@ -27,6 +27,7 @@ mod stop;
 mod store_lock;
 mod supervisor;
 mod takeover;
+mod temporary;
 mod worker;
 
 pub(crate) use self::look::keep_vacant;
@@ -35,3 +36,4 @@ pub(crate) use self::serve::serve;
 pub(crate) use self::start::Opening;
 pub use self::status::{Blocker, Failure, Process, State, Status, Wait, status};
 pub use self::stop::stop;
+pub(crate) use self::temporary::{discard, open_temporary};

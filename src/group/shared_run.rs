@@ -6,9 +6,9 @@ use super::directory::{self, LOCK_NAME};
 use super::link::{Member, SlotBytes};
 use super::lock_file::{self, Record};
 use super::run_id::RunId;
-use super::sizing::plan_shared;
-use super::start::{Opening, initialize, load_control, recover};
-use super::store_lock::StoreLock;
+use super::sizing::Sizing;
+use super::start::{Opening, initialize, load_control};
+use super::store_lock::{StoreLock, remove_orphaned_segments};
 use crate::files::{DATA_DIR, control, failed, wal};
 use crate::io::Disk;
 use crate::run::{SlotHandle, SlotLock, slot_of};
@@ -21,6 +21,7 @@ use crate::{ErrorKind, Result, Role};
 pub(super) fn claim(store_lock: &StoreLock, opening: &Opening) -> Result<Locks> {
     directory::make_ready(&store_lock.disk, opening.create)?;
     store_lock.remove_dead_segments()?;
+    remove_orphaned_segments();
     lock_file::claim(&store_lock.dir, &store_lock.present_runs()?)
 }
 
@@ -46,14 +47,10 @@ pub(super) fn start(
     for name in [".", LOCK_NAME, control::NAME, DATA_DIR, wal::DIR] {
         dir.share(name);
     }
-    let shared = shm::create(
-        &name,
-        plan_shared(settings)?,
-        settings.is_on(Key::HugePages),
-        dir,
-    )?;
+    let sizing = Sizing::shared(settings)?;
+    let shared = shm::create(&name, sizing.plan, settings.is_on(Key::HugePages), dir)?;
     crash_point!("start.segment_created");
-    initialize(&shared.segment, settings, opening, &control);
+    initialize(&shared.segment, &sizing, settings, opening, &control);
     let state = &shared.segment.head().run;
     state.set_restarts(Record::read(dir).restarts);
     state.data_inode.set(data_inode);
@@ -64,7 +61,9 @@ pub(super) fn start(
             "a fresh segment's slots are vacant"
         );
         let me = SlotHandle::holding(&member.run, supervisor, Box::new(slot_lock));
-        recover(&me, control, opening).map(|()| (member, me))
+        control
+            .recover(&me, &opening.recovery)
+            .map(|()| (member, me))
     });
     let (member, me) = match recovered.inspect_err(|_| shm::unlink(&name)) {
         Err(error) if error.kind() == ErrorKind::DiskFull && store_lock.disk.release_reserve() => {

@@ -2,48 +2,110 @@
 
 use std::path::Path;
 
-use shmem_layout::Geometry;
+use shmem_layout::{Geometry, Segment};
 
 use super::start::Opening;
+use super::store_lock::remove_orphaned_segments;
 use crate::files::control;
+use crate::pool::{Allowance, FIRST_FRAMES, begin_sizing};
 use crate::run::FIXED_SLOTS;
-use crate::settings::{Key, Settings, Values};
+use crate::settings::{IO_AUTO, Key, Settings, Values, show_size};
 use crate::sys::{limits, shm};
-use crate::{PAGE_SIZE, Result};
+use crate::{Error, ErrorKind, IoMode, PAGE_SIZE, Result};
 
-const DEFAULT_POOL_BYTES: usize = 128 << 20;
-/// The default pool shrinks no further than this, and by this much at a time.
-const POOL_STEP_BYTES: usize = 2 << 20;
+/// The most that a pool can grow to where the machine's memory is not known.
+const FALLBACK_CEILING: u64 = 1 << 30;
 
-/// The geometry that the settings ask for.
-pub(super) fn plan(settings: &Settings) -> Geometry {
-    let asked = settings.size(Key::PoolSize);
-    Geometry {
-        frames: if asked == 0 {
-            DEFAULT_POOL_BYTES
-        } else {
-            asked
-        } / PAGE_SIZE,
-        slots: FIXED_SLOTS + settings.size(Key::MaxBackends),
-        relations: settings.size(Key::MaxRelations),
-        wal_ring: settings.size(Key::WalBufferSize),
-    }
+/// What the settings come to on this machine.
+#[derive(Debug)]
+pub(super) struct Sizing {
+    pub plan: shm::Plan,
+    allowance: Allowance,
 }
 
-/// [`plan`], for shared memory. A pool that was not given a size shrinks to what we can have.
-pub(super) fn plan_shared(settings: &Settings) -> Result<Geometry> {
-    let (mut geometry, step) = (plan(settings), POOL_STEP_BYTES / PAGE_SIZE);
-    // A little is left for whatever else uses shared memory.
-    let free =
-        shm::free_bytes().map_or(u64::MAX, |free| free.saturating_sub(POOL_STEP_BYTES as u64));
-    let room = free.min(limits::file_size());
-    while settings.size(Key::PoolSize) == 0
-        && geometry.frames > step
-        && geometry.bytes() as u64 > room
-    {
-        geometry.frames -= step;
+impl Sizing {
+    /// For shared memory. A size that cannot be had is refused.
+    pub fn shared(settings: &Settings) -> Result<Self> {
+        let allowance = Allowance::at_start(true);
+        let mut sizing = Self::within(settings, allowance.ceiling_bytes(), allowance)?;
+        let shm::Plan {
+            geometry, frames, ..
+        } = &mut sizing.plan;
+        sizing.allowance.check(*frames)?;
+        let limit = limits::file_size();
+        while geometry.bytes() as u64 > limit && geometry.max_frames > *frames {
+            geometry.max_frames = (geometry.max_frames / 8 * 7).max(*frames);
+        }
+        if geometry.bytes() as u64 > limit {
+            let message = format!(
+                "the store needs {} bytes of shared memory, and this process's limit on file \
+                 size is {limit} bytes; raise it (ulimit -f), or lower pool_size",
+                geometry.bytes()
+            );
+            return Err(Error::new(ErrorKind::SharedMemory, message));
+        }
+        Ok(sizing)
     }
-    shm::check_room(geometry.bytes() as u64).map(|()| geometry)
+
+    /// For a private run, whose pool has addresses to grow only if it is meant to.
+    pub fn private(settings: &Settings) -> Result<Self> {
+        let allowance = Allowance::at_start(false);
+        let fixed = Some(settings.get(Key::PoolSize)).filter(|&bytes| bytes != 0);
+        Self::within(settings, fixed.or(allowance.ceiling_bytes()), allowance)
+    }
+
+    fn within(settings: &Settings, ceiling: Option<u64>, allowance: Allowance) -> Result<Self> {
+        let frames = match settings.size(Key::PoolSize) {
+            0 => FIRST_FRAMES,
+            bytes => bytes / PAGE_SIZE,
+        };
+        let ceiling = match settings.get(Key::MaxPoolSize) {
+            // The program needs addresses too, and may open other stores.
+            0 => (ceiling.unwrap_or(FALLBACK_CEILING)).min(limits::address_space() / 8),
+            most if most < settings.get(Key::PoolSize) => {
+                let message = format!(
+                    "pool_size is more than max_pool_size, which is {}; change one of them",
+                    show_size(most)
+                );
+                return Err(Error::new(ErrorKind::BadSetting, message));
+            }
+            most => most,
+        };
+        let geometry = Geometry {
+            max_frames: (ceiling as usize / PAGE_SIZE).clamp(frames, 1 << 30),
+            slots: FIXED_SLOTS + settings.size(Key::MaxBackends),
+            relations: settings.size(Key::MaxRelations),
+            wal_ring: settings.size(Key::WalBufferSize),
+        };
+        let plan = shm::Plan {
+            geometry,
+            slots: FIXED_SLOTS,
+            frames,
+        };
+        Ok(Self { plan, allowance })
+    }
+
+    /// The settings, with a value for each that was left to the machine and is fixed for the run.
+    pub fn fit(&self, asked: &Settings) -> Settings {
+        let mut fitted = asked.clone();
+        let most = self.plan.geometry.max_frames * PAGE_SIZE;
+        fitted.put(Key::MaxPoolSize, most as u64);
+        if asked.get(Key::Io) == IO_AUTO {
+            let is_cached = !asked.is_on(Key::PoolSize) && self.allowance.is_cramped();
+            let mode = if is_cached {
+                IoMode::Buffered
+            } else {
+                IoMode::Direct
+            };
+            fitted.put(Key::Io, mode as u64);
+        }
+        fitted
+    }
+
+    /// Gives the pool its first size, once the settings are in force.
+    pub fn begin(&self, segment: &Segment) {
+        begin_sizing(segment, &self.allowance);
+    }
 }
 
 /// Reads the settings, and refuses them before a store is created for nothing.
@@ -53,7 +115,11 @@ pub(super) fn check_settings(path: &Path, opening: &Opening) -> Result<Settings>
     let is_new = || !path.join(control::NAME).exists();
     if opening.create
         && is_new()
-        && let Err(error) = plan_shared(&settings)
+        && Sizing::shared(&settings).is_err()
+        && let Err(error) = {
+            remove_orphaned_segments();
+            Sizing::shared(&settings)
+        }
         && is_new()
     {
         return Err(error);

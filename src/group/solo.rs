@@ -10,8 +10,8 @@ use shmem_layout::{Milestone, RunFlag};
 use super::look::take_vacant;
 use super::self_help::SelfHelp;
 use super::shared_run::claim;
-use super::sizing::plan;
-use super::start::{Opening, initialize, load_control, recover};
+use super::sizing::Sizing;
+use super::start::{Opening, initialize, load_control};
 use super::store_lock::StoreLock;
 use crate::files::lock;
 use crate::io::{Disk, RealDisk};
@@ -58,11 +58,12 @@ impl SoloRun {
         settings.put(Key::IoEngine, EngineChoice::Sync as u64);
         let settings = &settings;
         let control = load_control(&*disk, settings, opening)?;
-        let segment = shm::private(plan(settings))?;
-        initialize(&segment, settings, opening, &control);
+        let sizing = Sizing::private(settings)?;
+        let segment = shm::private(sizing.plan)?;
+        initialize(&segment, &sizing, settings, opening, &control);
         let run = Run::new(segment, disk, Arc::new(SelfHelp::default()));
         if let Some(me) = SlotHandle::in_slot(&run, slot_of(Role::Supervisor))? {
-            recover(&me, control, opening)?;
+            control.recover(&me, &opening.recovery)?;
         }
         run.head().run.reach(Milestone::Ready);
         Ok(Self {

@@ -57,7 +57,7 @@ pub struct Status {
     pub recovery: Option<Progress>,
     /// The name of the group's shared memory, under `/dev/shm`.
     pub segment: Option<String>,
-    /// The size of that shared memory.
+    /// How much memory it has now.
     pub segment_bytes: u64,
     /// Who keeps the WAL from being recycled.
     pub blocker: Option<Blocker>,
@@ -167,7 +167,7 @@ pub fn status(dir: impl AsRef<Path>) -> Result<Status> {
             .get()
             .map(|(done, total)| Progress { done, total }),
         segment: Some(store_lock.segment_name(run)?),
-        segment_bytes: segment.geometry().bytes() as u64,
+        segment_bytes: shared.bytes(),
         blocker: find_blocker(segment),
         failures: find_failures(head),
         restarts: head.run.restarts(),
@@ -229,6 +229,7 @@ fn describe(waiting: Waiting) -> &'static str {
         Waiting::Catalog => "the catalog lock",
         Waiting::Checkpoint => "a checkpoint",
         Waiting::FreeFrame => "a free frame",
+        Waiting::Resize => "a resize of the pool",
     }
 }
 

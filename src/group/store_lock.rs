@@ -2,10 +2,11 @@
 //!
 //! The gate is held alone to start, stop or retire a run, and shared to join one.
 
+use std::fs::Metadata;
 use std::io;
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
@@ -23,6 +24,9 @@ use crate::{Error, ErrorKind, Result};
 
 /// How often a process outside the group looks again.
 pub(super) const POLL: Duration = Duration::from_millis(1);
+
+/// How the name of every segment starts.
+const SEGMENTS: &str = "millpond.";
 
 /// One holder of locks. It sees those of every other holder, in this process too, but not its own.
 #[derive(Debug)]
@@ -59,6 +63,22 @@ pub(super) fn fence(head: &Head) {
 pub(super) fn marked_writers(segment: &Segment) -> impl Iterator<Item = SlotId> {
     let writing = segment.used_slots().filter(|(_, slot)| slot.is_writing());
     writing.map(|(id, _)| id)
+}
+
+/// It names the directory, so that a copy of the store never meets the original's pool.
+fn segment_prefix(dir: Metadata) -> String {
+    format!("{SEGMENTS}{:x}.{:x}.", dir.dev(), dir.ino())
+}
+
+/// Frees the segments whose groups and directories are both gone. No start of their own store will.
+pub(super) fn remove_orphaned_segments() {
+    for name in shm::list(SEGMENTS) {
+        let is_its_directory = |dir| name.starts_with(&segment_prefix(dir));
+        let is_gone = |path: PathBuf| !path.metadata().is_ok_and(is_its_directory);
+        if shm::directory_if_deserted(&name).is_some_and(is_gone) {
+            shm::unlink(&name);
+        }
+    }
 }
 
 fn lock_failure(dir: &Directory, cause: io::Error) -> Error {
@@ -179,10 +199,8 @@ impl StoreLock {
         Ok(runs)
     }
 
-    /// It names the directory, so that a copy of the store never meets the original's pool.
     fn segment_prefix(&self) -> Result<String> {
-        let dir = self.checked(self.dir.metadata())?;
-        Ok(format!("millpond.{:x}.{:x}.", dir.dev(), dir.ino()))
+        self.checked(self.dir.metadata()).map(segment_prefix)
     }
 
     pub fn segment_name(&self, id: RunId) -> Result<String> {
@@ -243,14 +261,25 @@ impl StoreLock {
         marked_writers(segment).filter(is_alive).collect()
     }
 
-    /// Ends a run for good, so that the next can start while stragglers still have it mapped.
-    /// The caller holds the gate.
-    pub fn retire(&self, segment: &Segment, id: RunId) -> Result<()> {
+    /// Ends a run, and waits until it writes no more.
+    fn end(&self, segment: &Segment, id: RunId) {
         fence(segment.head());
         shmem_layout::crash_point!("stop.fenced");
         while !self.writers(segment, id).is_empty() {
             std::thread::sleep(POLL);
         }
+    }
+
+    /// Ends a run whose store is about to be removed.
+    pub fn discard(&self, segment: &Segment, id: RunId) -> Result<()> {
+        self.end(segment, id);
+        self.segment_name(id).map(|name| shm::unlink(&name))
+    }
+
+    /// Ends a run for good, so that the next can start while stragglers still have it mapped.
+    /// The caller holds the gate.
+    pub fn retire(&self, segment: &Segment, id: RunId) -> Result<()> {
+        self.end(segment, id);
         let has_stragglers = self.is_held(id.users())? && !self.is_removed();
         // A new file would keep a store that is being removed from going.
         let is_recorded = (has_stragglers || !self.has_lost_files(segment.head()))

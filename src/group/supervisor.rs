@@ -11,9 +11,10 @@ use super::keeper::{Keeper, ROLES, check_staffing};
 use super::launch::Log;
 use super::link::Member;
 use super::store_lock::{POLL, StoreLock, fence};
+use super::temporary;
 use crate::roles::reap::reap_briefly;
 use crate::run::{SlotHandle, roles_are_up, slot_of};
-use crate::settings::{self, Key, Values};
+use crate::settings::{Key, LiveChanges, Values};
 use crate::sys::Hold;
 use crate::{Error, Result, Role, wal};
 
@@ -126,7 +127,15 @@ impl<'a> Supervisor<'a> {
     }
 
     fn reload(&self) {
-        match settings::reload(self.me.head(), Some(&self.store_lock.dir)) {
+        let (run, head) = (&self.me.run, self.me.head());
+        // A resize can take long, and can need somebody reaped.
+        let delegate = |bytes| {
+            head.pool.request(bytes);
+            run.need(Role::Bgwriter);
+            Ok(())
+        };
+        let changes = LiveChanges::of_reload(head, Some(&self.store_lock.dir));
+        match changes.and_then(|changes| changes.apply(head, delegate)) {
             Ok(()) => tracing::info!("settings reloaded"),
             Err(error) => tracing::warn!("settings not reloaded: {error}"),
         }
@@ -148,6 +157,11 @@ impl<'a> Supervisor<'a> {
 
     fn has_users(&self) -> Result<bool> {
         self.store_lock.is_held(self.member.link.id.users())
+    }
+
+    /// Whether the store is temporary, and its maker has gone without removing it.
+    fn is_abandoned(&self) -> bool {
+        self.me.head().run.has_reached(Milestone::Temporary) && !self.has_users().unwrap_or(true)
     }
 
     fn is_ordered_to_stop(&self) -> Result<bool> {
@@ -179,6 +193,9 @@ impl<'a> Supervisor<'a> {
                 return Ok(false);
             }
             self.last_used = Instant::now();
+        }
+        if self.is_abandoned() {
+            return Ok(true);
         }
         let has_no_checkpointer = self.is_gone_for_good(Role::Checkpointer);
         let (me, checkpoints) = (&self.me, &self.me.head().checkpoints);
@@ -246,6 +263,10 @@ impl<'a> Supervisor<'a> {
                 && self.has_users().unwrap_or(false)
         });
         store_lock.take_gate(Hold::Exclusive)?;
-        store_lock.retire(&run.segment, link.id).map(|()| ending)
+        store_lock.retire(&run.segment, link.id)?;
+        if self.is_abandoned() {
+            temporary::remove(&store_lock.dir)?;
+        }
+        Ok(ending)
     }
 }

@@ -54,8 +54,10 @@ pub(crate) trait Disk: Debug + Send + Sync {
         None
     }
     /// Sets some of the file system aside, as far as that can be done: the end of `bytes` if there
-    /// is ample room, and at least their start.
-    fn hold_reserve(&self, _bytes: Range<u64>) {}
+    /// is ample room, and at least their start. Says whether it holds their end.
+    fn hold_reserve(&self, _bytes: Range<u64>) -> bool {
+        true
+    }
     /// Frees what was set aside, and says whether there was any.
     fn release_reserve(&self) -> bool {
         false

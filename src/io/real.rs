@@ -112,20 +112,29 @@ impl Disk for RealDisk {
         available_bytes(&fstatvfs(&self.0).ok()?)
     }
 
-    fn hold_reserve(&self, bytes: Range<u64>) {
+    fn hold_reserve(&self, bytes: Range<u64>) -> bool {
         // A small disk is mostly for data.
-        let bytes = self
+        let wanted = self
             .free_bytes()
             .map_or(0, |free| bytes.end.min(free / 4).max(bytes.start.min(free)))
             .min(limits::file_size());
-        if bytes > 0
-            && let Ok(file) = self.0.open_file(RESERVE, OFlag::O_WRONLY | OFlag::O_CREAT)
-            && file
-                .metadata()
-                .is_ok_and(|held| held.blocks() * 512 < bytes)
-        {
-            let _ = fallocate(&file, FallocateFlags::FALLOC_FL_KEEP_SIZE, 0, bytes as _);
-        }
+        let hold = || -> Result<u64> {
+            let file = self
+                .0
+                .open_file(RESERVE, OFlag::O_WRONLY | OFlag::O_CREAT)?;
+            let held = file.metadata()?.blocks() * 512;
+            if held < wanted {
+                fallocate(&file, FallocateFlags::FALLOC_FL_KEEP_SIZE, 0, wanted as _)?;
+            }
+            Ok(held.max(wanted))
+        };
+        // Where no space can be set aside, no smaller ring would be any safer.
+        self.free_bytes().is_none()
+            || wanted > 0
+                && hold().map_or_else(
+                    |cause| cause.kind() == std::io::ErrorKind::Unsupported,
+                    |held| held >= bytes.end,
+                )
     }
 
     fn release_reserve(&self) -> bool {

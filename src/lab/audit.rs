@@ -51,6 +51,10 @@ fn findings(run: &Run) -> Vec<String> {
             format_args!("{id:?} is valid but has no tag"),
         );
         flag(
+            tag != Tag::NONE && id.index() >= segment.pool().reach(),
+            format_args!("{id:?} has a page but no memory"),
+        );
+        flag(
             tag != Tag::NONE && segment.table().find(tag) != Some(id),
             format_args!("{id:?} cannot be found by its tag"),
         );
@@ -76,12 +80,12 @@ fn findings(run: &Run) -> Vec<String> {
         .map(|partition| ("a partition", &partition.lock));
     let relations = segment
         .relations()
-        .entries
-        .iter()
-        .map(|entry| ("a relation", &entry.lock));
+        .used()
+        .map(|(_, entry)| ("a relation", &entry.lock));
     let singles = [
         ("WAL insertion", head.wal.insert_lock()),
         ("the WAL flush", &head.wal.flush_lock),
+        ("the pool", &head.pool.lock),
         ("the catalog", &head.catalog.lock),
     ];
     for (what, lock) in partitions.chain(relations).chain(singles) {
@@ -90,7 +94,7 @@ fn findings(run: &Run) -> Vec<String> {
             format_args!("{what} is locked by {:?}", lock.owner()),
         );
     }
-    for (index, entry) in segment.relations().entries.iter().enumerate() {
+    for (index, entry) in segment.relations().used() {
         let is_barred = entry.forks.iter().any(|fork| fork.is_barred(u32::MAX));
         let is_in_between = matches!(entry.status().1, Phase::Building | Phase::Dropping);
         flag(

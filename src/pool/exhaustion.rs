@@ -26,6 +26,11 @@ impl PoolHandle {
     ) -> Result<T> {
         let (me, deadline) = (&self.me, self.end_of_patience(fetch));
         let started = Instant::now();
+        if self.relieve()
+            && let Some(victim) = sweep()?
+        {
+            return Ok(victim);
+        }
         while !is_overdue(deadline) {
             me.name_thread();
             me.slot().set_waiting(Some(Waiting::FreeFrame));
@@ -34,15 +39,16 @@ impl PoolHandle {
             let must_give_way = who_must_give_way(&me.segment) == Some(me.id);
             me.slot().set_waiting(None);
             me.run.check()?;
+            let may_grow = self.relieve();
             if let Some(victim) = sweep()? {
                 return Ok(victim);
             }
-            if must_give_way {
+            if must_give_way && !may_grow {
                 self.gave_way.set(true);
                 break;
             }
         }
-        let frames = me.segment.geometry().frames;
+        let frames = me.segment.pool().frames();
         let message = format!(
             "all {frames} frames of the pool are in use; hold fewer pages and try again, or raise pool_size"
         );
@@ -90,7 +96,7 @@ fn who_must_give_way(segment: &Segment) -> Option<SlotId> {
             shared.insert(frame.index());
         }
     }
-    for (id, frame) in segment.frames() {
+    for (id, frame) in segment.frames().take(segment.pool().frames()) {
         match frame.state().owner() {
             Some(owner) => _ = holders.insert(owner),
             None if shared.contains(&id.index()) => {}

@@ -230,6 +230,7 @@ impl PoolHandle {
         }
         frame.set_usage(1);
         self.me.counters(fetch.context()).misses.add(1);
+        self.note_miss(tag, fetch);
         if let Some(ring) = fetch.ring {
             ring.adopt(&self.me, frame.id(), tag);
         }

@@ -23,7 +23,7 @@ const SAMPLING_STEP: usize = 61;
 
 /// How many frames the bgwriter keeps in the queue of victims. A power of two.
 pub(crate) fn victims_wanted(segment: &Segment) -> u64 {
-    let frames = segment.geometry().frames as u64;
+    let frames = segment.pool().frames() as u64;
     1 << (frames / 32).clamp(4, VictimQueue::CAPACITY / 2).ilog2()
 }
 
@@ -39,7 +39,7 @@ impl Hand {
     /// The next step of the clock, and its frame.
     #[inline]
     pub fn tick(&self, segment: &Segment) -> (u64, FrameId) {
-        let (frames, mut steps) = (segment.geometry().frames as u64, self.steps.borrow_mut());
+        let (frames, mut steps) = (segment.pool().frames() as u64, self.steps.borrow_mut());
         if steps.is_empty() {
             // On the first turn every frame is empty, and steps that we never used would waste them.
             let stride = if steps.end < frames { 1 } else { frames / 512 };
@@ -96,15 +96,15 @@ impl Hand {
         first: FrameId,
         count: usize,
     ) -> impl Iterator<Item = FrameId> {
-        let (frames, flushed) = (segment.geometry().frames, segment.head().wal.flushed());
+        let (frames, flushed) = (segment.pool().frames(), segment.head().wal.flushed());
         let next = move || {
             let index = (self.sampled.get().unwrap_or(first.index()) + SAMPLING_STEP) % frames;
             self.sampled.set(Some(index));
             FrameId::new(index)
         };
         let is_victim = move |&id: &FrameId| {
-            let (frame, state) = (segment.frame(id), segment.frame(id).state());
-            state.usage() == 0 && state.awaits_write() && frame.lsn() <= flushed
+            let frame = segment.frame(id);
+            frame.state().is_dirty_victim() && frame.lsn() <= flushed
         };
         let looks = (count * LOOKS_PER_SAMPLE).min(frames - 1);
         std::iter::repeat_with(next)

@@ -1,10 +1,13 @@
 //! Getting pages into frames, and frames for pages.
 
+mod allowance;
 mod exhaustion;
 mod fetch;
 mod hand;
 mod load;
+mod resize;
 mod ring;
+mod sizing;
 mod stream;
 mod victim;
 
@@ -13,11 +16,13 @@ use std::time::Instant;
 
 use shmem_layout::{FrameId, MAX_USAGE, ReadGuards, Tag};
 
+pub(crate) use self::allowance::Allowance;
 pub(crate) use self::fetch::Purpose;
 use self::hand::Hand;
 pub(crate) use self::hand::victims_wanted;
 pub(crate) use self::load::{Loader, MAX_GAP_PAGES, MAX_READ_PAGES};
 pub(crate) use self::ring::RingState;
+pub(crate) use self::sizing::{FIRST_FRAMES, Sizer, begin_sizing, expect_pages};
 pub(crate) use self::stream::ReadAhead;
 use crate::run::SlotHandle;
 use crate::writeback::Writeback;

@@ -28,7 +28,7 @@ pub(crate) struct RingState {
 
 impl RingState {
     pub fn new(me: &SlotHandle, kind: RingKind) -> Self {
-        let frames = me.segment.geometry().frames;
+        let frames = me.segment.pool().size();
         // A small pool gives a larger fraction, so that its I/O can still be combined.
         let most = (frames / 32).max((frames / 8).min(80));
         let size = (me.head().size(Key::RingSize(kind)) / PAGE_SIZE).clamp(1, most);

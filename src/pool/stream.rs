@@ -59,7 +59,7 @@ impl PoolHandle {
 impl ReadAhead {
     pub fn new(pool: &PoolHandle, ring: Option<&RingState>) -> Self {
         let me = &pool.me;
-        let most = ring.map_or(me.segment.geometry().frames / 16, |ring| ring.size / 2);
+        let most = ring.map_or(me.segment.pool().size() / 16, |ring| ring.size / 2);
         let distance_max = (me.head().size(Key::ReadAhead) / PAGE_SIZE)
             .min(most)
             .max(1);

@@ -29,6 +29,7 @@ impl PoolHandle {
         if let Some(frame) = self.take_spare() {
             return Ok(frame);
         }
+        self.fill_out(fetch);
         let victim = match self.sweep(fetch)? {
             Some(victim) => victim,
             None => self.await_victim(fetch, || self.sweep(fetch))?,
@@ -46,7 +47,7 @@ impl PoolHandle {
         Ok(frame.set_tag(tag, &self.lock_partition(tag)?).is_ok())
     }
 
-    fn evict_counted<'s>(
+    pub(super) fn evict_counted<'s>(
         &self,
         victim: OwnedFrame<'s>,
         context: Context,
@@ -75,6 +76,7 @@ impl PoolHandle {
             if is_empty()
                 && let Ok(claimed) = ClaimedFrame::try_claim(segment, id, self.me.id, 0)
                 && is_empty()
+                && segment.pool().admits(id)
             {
                 return claimed.try_own().ok();
             }
@@ -164,7 +166,7 @@ impl PoolHandle {
     fn sweep(&self, fetch: &Fetch<'_>) -> Result<Option<OwnedFrame<'_>>> {
         let me = &self.me;
         let (frames, wanted) = (
-            me.segment.geometry().frames as u64,
+            me.segment.pool().frames() as u64,
             victims_wanted(&me.segment),
         );
         let writer = fetch
@@ -176,7 +178,7 @@ impl PoolHandle {
                 return Ok(Some(victim));
             }
             let (step, id) = self.hand.tick(&me.segment);
-            if step & (wanted - 1) == 0 && step + wanted >= frames {
+            if step & (wanted - 1) == 0 && step + wanted >= me.segment.pool().size() as u64 {
                 self.wake_bgwriter();
             }
             match OwnedFrame::sweep(&me.segment, id, me.id) {

@@ -8,6 +8,7 @@ use shmem_layout::{RelationKey, Tag};
 use super::survey::Survey;
 use super::worker::{Rules, Tasks, Worker};
 use crate::files::control::Control;
+use crate::pool::expect_pages;
 use crate::run::{SlotHandle, UTILITY_SLOTS};
 use crate::settings::{Key, Values};
 use crate::wal::record::Record;
@@ -20,6 +21,8 @@ const STRIPE_PAGES: u32 = 256;
 const PARALLEL_FROM: usize = 512;
 /// The most private memory for one round. A page that changes in several is read once for each.
 const ROUND_BYTES_MAX: usize = 256 << 20;
+/// A log this long may change more pages than a new pool has frames.
+const LONG_LOG_BYTES: u64 = 256 << 10;
 /// Each worker's writes in flight can keep an eighth of the pool from the others.
 const FRAMES_PER_WORKER: usize = 16;
 
@@ -30,9 +33,14 @@ pub(super) fn replay(
     keys: &HashMap<u64, RelationKey>,
     rules: Rules,
 ) -> Result<()> {
+    // A pool that sizes itself must leave as much again for the rounds.
+    let most = ROUND_BYTES_MAX.min(me.segment.pool().allowed.get() as usize * PAGE_SIZE) / 2;
+    if survey.end - control.redo > LONG_LOG_BYTES {
+        expect_pages(&me.segment, most / PAGE_SIZE);
+    }
     let mut workers = start_workers(me, rules)?;
     let mut rounds: Vec<_> = workers.iter().map(|_| Tasks::default()).collect();
-    let round_bytes = ROUND_BYTES_MAX.min(me.segment.geometry().frames * PAGE_SIZE);
+    let round_bytes = ROUND_BYTES_MAX.min(me.segment.pool().size() * PAGE_SIZE);
     let mut reader = Reader::new(me.files(), control, control.redo..survey.end);
     let mut last_relation = None;
     while reader.position < survey.end {
@@ -86,7 +94,7 @@ fn start_workers(me: &SlotHandle, rules: Rules) -> Result<Vec<Worker>> {
         0 => std::thread::available_parallelism().map_or(1, usize::from),
         count => count,
     };
-    let frames = me.segment.geometry().frames;
+    let frames = me.segment.pool().size();
     let most = if frames < 1024 {
         (frames / FRAMES_PER_WORKER).clamp(1, 4)
     } else {
@@ -99,9 +107,7 @@ fn start_workers(me: &SlotHandle, rules: Rules) -> Result<Vec<Worker>> {
 
 fn redo_round(me: &SlotHandle, workers: &mut [Worker], rounds: &mut [Tasks]) -> Result<()> {
     let is_small = rounds.iter().map(Tasks::len).sum::<usize>() < PARALLEL_FROM;
-    let unused_frames =
-        (me.segment.geometry().frames as u64).saturating_sub(me.head().clock.hand());
-    let room = unused_frames as usize / workers.len();
+    let room = me.segment.unused_frames() / workers.len();
     let mut jobs = workers.iter_mut().zip(rounds);
     if is_small {
         return jobs.try_for_each(|(worker, tasks)| worker.redo(tasks, room));

@@ -1,10 +1,10 @@
-//! The bgwriter: it keeps the queue of victims filled while dirty pages are being evicted, and writes
-//! behind rings.
+//! The bgwriter: it keeps the queue of victims filled while dirty pages are being evicted, writes
+//! behind rings, and gives the pool's memory back.
 
 use shmem_layout::{FrameId, Request, Segment};
 
-use super::actor::{Actor, Round, WATCH};
-use crate::pool::{Loader, PoolHandle, victims_wanted};
+use super::actor::{Actor, Round};
+use crate::pool::{Loader, PoolHandle, Sizer, victims_wanted};
 use crate::run::SlotHandle;
 use crate::settings::{Key, Values};
 use crate::writeback::{Plan, WriteRequest, Writeback, overlapping_pipeline};
@@ -17,6 +17,7 @@ pub(super) struct Bgwriter {
     loader: Option<Loader>,
     /// A step of the clock before which there was no dirty victim.
     clean_until: u64,
+    sizer: Sizer,
 }
 
 impl Bgwriter {
@@ -25,6 +26,7 @@ impl Bgwriter {
             writeback: Writeback::overlapping(me),
             loader: None,
             clean_until: 0,
+            sizer: Sizer::new(me),
         }
     }
 
@@ -71,18 +73,19 @@ impl Bgwriter {
 
     /// Whether the hand will soon meet a frame that is cold and dirty.
     fn sees_dirty_victim(&mut self, segment: &Segment) -> bool {
-        let (frames, hand) = (
-            segment.geometry().frames as u64,
-            segment.head().clock.hand(),
-        );
+        let pool = segment.pool();
+        let (frames, hand) = (pool.frames() as u64, segment.head().clock.hand());
+        if frames < pool.size() as u64 {
+            return false;
+        }
         let is_dirty_victim = |step: &u64| {
-            let state = segment
-                .frame(FrameId::new((step % frames) as usize))
-                .state();
-            state.usage() == 0 && state.awaits_write()
+            let id = FrameId::new((step % frames) as usize);
+            segment.frame(id).state().is_dirty_victim()
         };
         let end = hand + frames.min(2 * victims_wanted(segment));
-        let found = (self.clean_until.max(hand)..end).find(is_dirty_victim);
+        // The hand goes back when the pool grows.
+        let start = Some(self.clean_until).filter(|step| (hand..=end).contains(step));
+        let found = (start.unwrap_or(hand)..end).find(is_dirty_victim);
         self.clean_until = found.unwrap_or(end);
         found.is_some()
     }
@@ -161,15 +164,16 @@ impl Bgwriter {
 impl Actor for Bgwriter {
     fn round(&mut self, pool: &PoolHandle) -> Result<Round> {
         let me = &pool.me;
+        let pause = self.sizer.tend(pool, &mut self.writeback)?;
         if !me.head().is_on(Key::BackgroundWrites) {
-            return Ok(Round::Idle(WATCH));
+            return Ok(Round::Idle(pause));
         }
         let worked = self.clean(pool);
         self.writeback.finish(me)?;
         Ok(if worked? {
             Round::Worked
         } else {
-            Round::Idle(WATCH)
+            Round::Idle(pause)
         })
     }
 }

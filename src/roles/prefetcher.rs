@@ -4,7 +4,7 @@ use shmem_layout::{Milestone, Request, Tag};
 
 use super::actor::{Actor, Round, WATCH};
 use crate::checkpoint::resident;
-use crate::pool::{Loader, PoolHandle};
+use crate::pool::{Loader, PoolHandle, expect_pages};
 use crate::run::SlotHandle;
 use crate::settings::{Key, Values};
 use crate::writeback::pipeline_for;
@@ -52,9 +52,12 @@ impl Prefetcher {
                 Vec::new()
             }
         };
-        let cold = self.cold.get_or_insert_with(|| load().into_iter());
-        let unused =
-            (me.segment.geometry().frames as u64).saturating_sub(head.clock.hand()) as usize;
+        let cold = self.cold.get_or_insert_with(|| {
+            let tags = load();
+            expect_pages(&me.segment, tags.len());
+            tags.into_iter()
+        });
+        let unused = me.segment.unused_frames();
         let mut tags: Vec<_> = cold.take(WARMING_STEP.min(unused)).collect();
         if tags.is_empty() {
             head.run.reach(Milestone::Warmed);

@@ -60,6 +60,7 @@ fn seize(reaper: &SlotHandle, id: SlotId) -> bool {
 /// time, and then this says why.
 fn reap(reaper: &SlotHandle) -> Result<()> {
     let segment = &reaper.segment;
+    let resizer = segment.pool().lock.owner();
     let dead = segment
         .used_slots()
         .map(|(id, _)| id)
@@ -68,6 +69,9 @@ fn reap(reaper: &SlotHandle) -> Result<()> {
     let released: Vec<_> = dead.map(|id| (id, release(segment, id))).collect();
     let mut outcome = Ok(());
     for (id, keys) in released {
+        if resizer == Some(id) {
+            reaper.run.need(Role::Bgwriter);
+        }
         outcome = outcome.and(catalog::conclude(reaper, id, &keys));
         if segment.slot(id).intent().is_none() {
             bury(segment, id);

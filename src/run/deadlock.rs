@@ -25,11 +25,12 @@ pub(crate) fn holders(segment: &Segment, waiting: Waiting) -> Vec<SlotId> {
             .filter(|_| segment.frame(frame).tag() == tag),
         Waiting::Write(frame) => segment.frame(frame).state().writer(),
         Waiting::Partition(index) => segment.table().partitions[index].lock.owner(),
-        Waiting::Relation(index) => segment.relations().entries[index].lock.owner(),
+        Waiting::Relation(index) => segment.relations().entry_at(index).lock.owner(),
         Waiting::Record(slot) => Some(slot),
         Waiting::WalInsert => head.wal.insert_lock().owner(),
         Waiting::WalFlush => head.wal.flush_lock.owner(),
         Waiting::Catalog => head.catalog.lock.owner(),
+        Waiting::Resize => head.pool.lock.owner(),
         Waiting::Checkpoint => Some(slot_of(Role::Checkpointer)),
         Waiting::FreeFrame => None,
     };

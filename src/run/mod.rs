@@ -75,6 +75,11 @@ impl Run {
         self.head().mailboxes[slot_of(role).index()].post(message);
     }
 
+    /// Tells a role that there is work for it.
+    pub fn need(&self, role: Role) {
+        self.tell(role, Message::Look);
+    }
+
     pub fn tell_all(&self, message: Message) {
         self.head()
             .mailboxes

@@ -8,6 +8,7 @@ use shmem_layout::{Head, Intent, IoCounters, Segment, Slot, SlotId, Tenancy};
 use super::{FIXED_SLOTS, Run, SlotLock, UTILITY_SLOTS, role_of};
 use crate::files::Files;
 use crate::settings::{Key, Values};
+use crate::sys::shm::no_memory;
 use crate::{Context, Error, ErrorKind, Result};
 
 /// How long a full house waits for the slots of the dead to come back.
@@ -53,6 +54,7 @@ fn no_free_slot(run: &Run) -> Error {
 impl SlotHandle {
     /// Takes the slot, if its lock is free and it is clean.
     fn try_take(run: &Run, slot_lock: &dyn SlotLock, id: SlotId) -> Result<bool> {
+        (run.segment.provide_slot(id)).map_err(|cause| no_memory("take a slot", cause))?;
         if run.segment.slot(id).tenancy() != Tenancy::Vacant {
             return Ok(false);
         }

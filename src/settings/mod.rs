@@ -20,8 +20,9 @@ pub(crate) use overrides::Overrides;
 use policy::Knob;
 pub use policy::Policy;
 use table::KEYS;
-pub(crate) use table::Key;
+pub(crate) use table::{IO_AUTO, Key};
 use units::bad_setting;
+pub(crate) use units::show_size;
 pub use units::{parse_duration, parse_size};
 
 use crate::sys::{AccessMode, Directory};
@@ -173,30 +174,46 @@ impl Values for Head {
     }
 }
 
-/// Changes settings of a running group: all of them, or on an error none.
-pub(crate) fn apply_live(head: &Head, overrides: &Overrides) -> Result<()> {
-    let changes = overrides.checked()?;
-    if let Some((key, _)) = changes.iter().find(|(key, _)| !key.is_live()) {
-        return Err(bad_setting(format!(
-            "{} cannot change while the store is running; put it in millpond.toml and restart",
-            key.name()
-        )));
+/// Values for live settings, which have been checked.
+#[derive(Debug)]
+pub(crate) struct LiveChanges(Vec<(Key, u64)>);
+
+impl LiveChanges {
+    pub fn of(overrides: &Overrides) -> Result<Self> {
+        let changes = overrides.checked()?;
+        match changes.iter().find(|(key, _)| !key.is_live()) {
+            None => Ok(Self(changes.to_vec())),
+            Some((key, _)) => Err(bad_setting(format!(
+                "{} cannot change while the store is running; put it in millpond.toml and restart",
+                key.name()
+            ))),
+        }
     }
-    for &(key, value) in changes {
-        head.settings.set(key.index(), value);
+
+    /// The file's value or the default for each live setting, unless the starter gave it one.
+    pub fn of_reload(head: &Head, dir: Option<&Directory>) -> Result<Self> {
+        let from_file = dir.map(file::read_in).transpose()?.unwrap_or_default();
+        let settings = Settings::layered(&from_file, &Overrides::default())?;
+        let keys = Key::all().filter(|key| key.is_live() && !head.settings.is_pinned(key.index()));
+        Ok(Self(keys.map(|key| (key, settings.get(key))).collect()))
     }
-    Ok(())
+
+    /// Puts them in force. A new `pool_size` is left to `resize`, and if that fails nothing changes.
+    pub fn apply(&self, head: &Head, resize: impl FnOnce(u64) -> Result<()>) -> Result<()> {
+        let is_new_size =
+            |&&(key, value): &&(Key, u64)| key == Key::PoolSize && value != head.get(key);
+        if let Some(&(_, bytes)) = self.0.iter().find(is_new_size) {
+            resize(bytes)?;
+        }
+        for &(key, value) in self.0.iter().filter(|(key, _)| *key != Key::PoolSize) {
+            put_in_force(head, key, value);
+        }
+        Ok(())
+    }
 }
 
-/// Gives each live setting the file's value or its default, unless the starter gave it one.
-pub(crate) fn reload(head: &Head, dir: Option<&Directory>) -> Result<()> {
-    let from_file = dir.map(file::read_in).transpose()?.unwrap_or_default();
-    let settings = Settings::layered(&from_file, &Overrides::default())?;
-    let is_pinned = |key: Key| head.settings.is_pinned(key.index());
-    for key in Key::all().filter(|&key| key.is_live() && !is_pinned(key)) {
-        head.settings.set(key.index(), settings.get(key));
-    }
-    Ok(())
+pub(crate) fn put_in_force(head: &Head, key: Key, value: u64) {
+    head.settings.set(key.index(), value);
 }
 
 /// Every setting in force.

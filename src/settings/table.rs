@@ -16,7 +16,8 @@ const US: u64 = 1000;
 const MS: u64 = 1000 * US;
 const SECOND: u64 = 1000 * MS;
 const YEAR: u64 = 365 * 24 * 3600 * SECOND;
-const IO_MODES: Kind = Choice(&["direct", "buffered"]);
+/// The value of `io` that the start of a run replaces by one of the modes.
+pub(crate) const IO_AUTO: u64 = 2;
 
 /// One row of the table.
 pub(super) struct Row {
@@ -65,14 +66,14 @@ macro_rules! table {
     };
 }
 
-// Those from `max_wal_size` on are live. A default of 0 that is out of range stands for a value
+// Those from `pool_size` on are live. A default of 0 that is out of range stands for a value
 // that is fitted to the machine when the group starts.
 table! {
-    PoolSize = "pool_size", Size(512 * KIB, 8192 * GIB), 0,
-        "The size of the buffer pool";
-    Io = "io", IO_MODES, 0,
-        "How data files are read and written";
-    WalIo = "wal_io", IO_MODES, 0,
+    MaxPoolSize = "max_pool_size", Size(512 * KIB, 8192 * GIB), 0,
+        "The most that the pool can be made in this run; auto is the machine's memory";
+    Io = "io", Choice(&["direct", "buffered", "auto"]), IO_AUTO,
+        "How data files are read and written; auto is buffered only where /dev/shm is small";
+    WalIo = "wal_io", Choice(&["direct", "buffered"]), 0,
         "How the WAL is written";
     IoEngine = "io_engine", Choice(&["auto", "io_uring", "threads", "sync"]), 0,
         "What keeps many reads or writes in flight";
@@ -83,7 +84,7 @@ table! {
     MaxOpenFiles = "max_open_files", Count(1, 1 << 20), 0,
         "The most data files that one process keeps open";
     WalBufferSize = "wal_buffer_size", Size(MIB, GIB), 8 * MIB,
-        "Shared memory for WAL that is not yet written";
+        "The most shared memory for WAL that is not yet written";
     WalSegmentSize = "wal_segment_size", Size(64 * KIB, GIB), 16 * MIB,
         "The size of each WAL file, fixed when the store is created";
     HugePages = "huge_pages", Switch, 1,
@@ -94,6 +95,14 @@ table! {
         "Who may use the store: its owner, or the directory's group too";
     RecoveryWorkers = "recovery_workers", Count(0, 256), 0,
         "Threads that replay the WAL; 0 is one for each core";
+    LazyRoles = "lazy_roles", Switch, 1,
+        "Whether a role starts only once there is work for it; serve starts them all";
+    PoolSize = "pool_size", Size(512 * KIB, 8192 * GIB), 0,
+        "The size of the buffer pool; auto follows use and the memory that there is";
+    PoolShare = "pool_share", Count(1, 90), 50,
+        "The percentage of the memory that is free or its own, up to which an auto pool grows";
+    PoolIdle = "pool_idle", Time(0, YEAR), 15 * SECOND,
+        "How long an auto pool goes unused before each halving; 0 is never";
     MaxWalSize = "max_wal_size", Size(64 * KIB, 8192 * GIB), GIB,
         "The size within which checkpoints keep the WAL";
     WalFlushDelay = "wal_flush_delay", Time(MS, YEAR), 100 * MS,
@@ -218,7 +227,7 @@ impl Key {
 
     /// Whether the setting can change while the group runs.
     pub(super) fn is_live(self) -> bool {
-        self.index() >= Key::MaxWalSize.index()
+        self.index() >= Key::PoolSize.index()
     }
 
     pub(super) fn parse(self, text: &str) -> Result<u64> {

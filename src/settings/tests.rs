@@ -6,6 +6,7 @@ use tempfile::TempDir;
 use super::*;
 use crate::ErrorKind;
 use crate::RingKind;
+use crate::sys::shm::Plan;
 
 fn dir_with(text: impl AsRef<[u8]>) -> TempDir {
     let dir = TempDir::new().unwrap();
@@ -25,14 +26,27 @@ fn overrides(pairs: &[(&str, &str)]) -> Overrides {
     overrides
 }
 
+fn apply_live(head: &Head, overrides: &Overrides) -> Result<()> {
+    LiveChanges::of(overrides)?.apply(head, |_| Err(bad_setting("no resize".into())))
+}
+
+fn reload(head: &Head, dir: Option<&Directory>) -> Result<()> {
+    LiveChanges::of_reload(head, dir)?.apply(head, |_| Ok(()))
+}
+
 fn started_with(overrides: &Overrides) -> Segment {
     let geometry = Geometry {
-        frames: 1,
+        max_frames: 1,
         slots: 1,
         relations: 1,
         wal_ring: 4096,
     };
-    let segment = crate::sys::shm::private(geometry).unwrap();
+    let segment = crate::sys::shm::private(Plan {
+        geometry,
+        slots: 1,
+        frames: 1,
+    })
+    .unwrap();
     let settings = Settings::resolve(None, overrides).unwrap();
     settings.install(&settings, overrides, segment.head());
     assert!(settings.is_asked_by(segment.head()));
@@ -164,6 +178,7 @@ fn a_live_change_is_all_or_nothing() {
     for refused in [
         out_of_range,
         overrides(&[("linger", "1s"), ("pool_size", "1M")]),
+        overrides(&[("linger", "1s"), ("max_backends", "1")]),
     ] {
         apply_live(segment.head(), &refused).unwrap_err();
         assert_eq!(list(segment.head()), before);

@@ -108,7 +108,7 @@ fn show(amount: u64, units: &Units) -> String {
     }
 }
 
-pub(super) fn show_size(bytes: u64) -> String {
+pub(crate) fn show_size(bytes: u64) -> String {
     show(bytes, SIZES).to_uppercase()
 }
 

@@ -32,7 +32,7 @@ impl Stats {
         };
         Stats {
             uptime: Duration::from_nanos(monotonic_ns().saturating_sub(head.run.started_ns())),
-            pool_pages: segment.geometry().frames as u64,
+            pool_pages: segment.pool().size() as u64,
             io: Role::ALL.iter().copied().flat_map(rows_of).collect(),
             commits: total(segment, |slot| &slot.commits),
             rollbacks: total(segment, |slot| &slot.rollbacks),

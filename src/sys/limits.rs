@@ -15,6 +15,11 @@ pub(crate) fn file_size() -> u64 {
     getrlimit(Resource::RLIMIT_FSIZE).map_or(u64::MAX, |(soft, _)| soft)
 }
 
+/// How many bytes of addresses this process may map: `ulimit -v`.
+pub(crate) fn address_space() -> u64 {
+    getrlimit(Resource::RLIMIT_AS).map_or(u64::MAX, |(soft, _)| soft)
+}
+
 /// Fails as a write up to `end` would. The kernel would also send SIGXFSZ, and kill the host.
 pub(crate) fn check_file_size(end: u64) -> io::Result<()> {
     if end > file_size() {

@@ -7,6 +7,7 @@ use std::os::fd::AsRawFd;
 use std::ptr::{NonNull, null_mut};
 
 use nix::errno::Errno;
+use shmem_layout::Memory;
 
 pub(super) const HUGE_PAGE: usize = 2 << 20;
 
@@ -28,7 +29,7 @@ impl Mapping {
         Self::reserve(len, libc::PROT_READ | libc::PROT_WRITE)
     }
 
-    /// The first `len` bytes of `file`, shared with everyone who maps it.
+    /// The first `len` bytes of `file`, which may be shorter, shared with everyone who maps it.
     pub(super) fn shared(file: &File, len: usize) -> io::Result<Mapping> {
         let mapping = Self::reserve(len, libc::PROT_NONE)?;
         let (base, protection) = (
@@ -38,6 +39,8 @@ impl Mapping {
         let flags = libc::MAP_SHARED | libc::MAP_FIXED;
         // SAFETY: this replaces addresses that we have just reserved, and that nothing uses.
         Errno::result(unsafe { libc::mmap(base, len, protection, flags, file.as_raw_fd(), 0) })?;
+        // A core dump would fill every hole.
+        mapping.advise(0..len, libc::MADV_DONTDUMP);
         Ok(mapping)
     }
 
@@ -64,26 +67,19 @@ impl Mapping {
         self.advise(0..self.len, libc::MADV_HUGEPAGE);
     }
 
-    /// Backs shared memory with huge pages, for as long as the kernel has them to give.
+    /// Backs the huge page of shared memory at `start` with one, and says whether the kernel had it.
     ///
     /// Shared memory ignores `MADV_HUGEPAGE` by default, but any user may collapse a stretch in
     /// which at least one page exists.
-    pub(super) fn collapse(&self) {
+    pub(super) fn collapse(&self, start: usize) -> bool {
         const MADV_COLLAPSE: i32 = 25;
-        const REFUSALS_MAX: usize = 8;
-        let collapse = |start: usize| {
-            self.advise(start..start + 1, libc::MADV_POPULATE_WRITE)
-                && self.advise(start..start + HUGE_PAGE, MADV_COLLAPSE)
-        };
-        let refused = (0..self.len)
-            .step_by(HUGE_PAGE)
-            .filter(|&start| !collapse(start));
-        refused.take(REFUSALS_MAX).for_each(drop);
+        self.advise(start..start + 1, libc::MADV_POPULATE_WRITE)
+            && self.advise(start..start + HUGE_PAGE, MADV_COLLAPSE)
     }
 
     fn advise(&self, bytes: Range<usize>, advice: i32) -> bool {
         assert!(bytes.end <= self.len);
-        // SAFETY: the range is within the mapping, and no advice given here changes its contents.
+        // SAFETY: the range is within the mapping, and advice changes only what nobody uses.
         unsafe {
             libc::madvise(
                 self.base().add(bytes.start).as_ptr().cast(),
@@ -91,6 +87,33 @@ impl Mapping {
                 advice,
             ) == 0
         }
+    }
+}
+
+/// Private memory comes by itself, when it is touched.
+impl Memory for Mapping {
+    fn provide(&self, _: Range<usize>) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn provide_huge(&self, _: Range<usize>) -> io::Result<()> {
+        Ok(())
+    }
+
+    unsafe fn release(&self, bytes: Range<usize>) {
+        // The kernel would round outwards, to pages of up to this size.
+        const LARGEST_PAGE: usize = 64 << 10;
+        let (start, end) = (
+            bytes.start.next_multiple_of(LARGEST_PAGE),
+            bytes.end / LARGEST_PAGE * LARGEST_PAGE,
+        );
+        if start < end {
+            self.advise(start..end, libc::MADV_DONTNEED);
+        }
+    }
+
+    fn is_shared(&self) -> bool {
+        false
     }
 }
 

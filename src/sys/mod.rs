@@ -7,6 +7,7 @@ pub(crate) mod inheritance;
 pub(crate) mod limits;
 mod locks;
 mod mapping;
+pub(crate) mod memory;
 pub(crate) mod process;
 pub(crate) mod program;
 pub(crate) mod shm;

@@ -1,30 +1,119 @@
 //! Segments under `/dev/shm`. Names have no leading slash.
+//!
+//! Whoever maps a segment shares a lock on its file, so a free lock means that it has no user left.
 
+use std::ffi::OsString;
 use std::fs::File;
 use std::io;
+use std::ops::Range;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::ptr::NonNull;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use nix::fcntl::{FallocateFlags, fallocate};
 use nix::sys::statvfs::statvfs;
 use shared_memory::{ShmemConf, ShmemError};
-use shmem_layout::{Geometry, LAYOUT_VERSION, Mismatch, PAGE_SIZE, Segment};
+use shmem_layout::{Geometry, LAYOUT_VERSION, Memory, Mismatch, PAGE_SIZE, Segment};
 
 use super::mapping::HUGE_PAGE;
+use super::memory::{Source, Supply};
 use super::{Directory, Mapping, available_bytes, descriptors, limits, uninterrupted};
 use crate::{Error, ErrorKind, Result};
 
 const ROOT: &str = "/dev/shm";
 
+/// How a segment starts.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Plan {
+    pub geometry: Geometry,
+    /// The slots and the frames that have memory at once.
+    pub slots: usize,
+    pub frames: usize,
+}
+
 /// A segment that other processes can attach.
 #[derive(Debug)]
 pub(crate) struct SharedSegment {
     pub segment: Segment,
+    memory: Arc<SharedMemory>,
     name: String,
 }
 
+#[derive(Debug)]
+struct SharedMemory {
+    mapping: Mapping,
+    file: File,
+    wants_huge_pages: AtomicBool,
+}
+
+impl SharedMemory {
+    fn map(file: File, geometry: Geometry) -> io::Result<Arc<Self>> {
+        Ok(Arc::new(Self {
+            mapping: Mapping::shared(&file, geometry.bytes())?,
+            file,
+            wants_huge_pages: AtomicBool::new(false),
+        }))
+    }
+
+    fn fallocate(&self, flags: FallocateFlags, bytes: Range<usize>) -> io::Result<()> {
+        uninterrupted(|| fallocate(&self.file, flags, bytes.start as _, bytes.len() as _))
+    }
+
+    /// The file grows only by memory being given to it, so no race can shorten it.
+    fn lengthen(&self, end: usize) -> io::Result<()> {
+        if self.file.metadata()?.len() >= end as u64 {
+            return Ok(());
+        }
+        limits::check_file_size(end as u64)?;
+        self.provide(end - 1..end)
+    }
+}
+
+impl Memory for SharedMemory {
+    fn provide(&self, bytes: Range<usize>) -> io::Result<()> {
+        // A signal undoes a whole call, so the calls are short.
+        bytes.clone().step_by(HUGE_PAGE).try_for_each(|start| {
+            let piece = start..bytes.end.min(start + HUGE_PAGE);
+            self.fallocate(FallocateFlags::empty(), piece)
+        })
+    }
+
+    fn provide_huge(&self, bytes: Range<usize>) -> io::Result<()> {
+        const REFUSALS_MAX: usize = 8;
+        self.lengthen(bytes.end)?;
+        if self.wants_huge_pages.load(Relaxed) {
+            let whole = bytes.start.div_ceil(HUGE_PAGE)..bytes.end / HUGE_PAGE;
+            let refused = whole.filter(|nth| !self.mapping.collapse(nth * HUGE_PAGE));
+            refused.take(REFUSALS_MAX).for_each(drop);
+        }
+        self.provide(bytes)
+    }
+
+    unsafe fn release(&self, bytes: Range<usize>) {
+        let punch = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
+        // It fails only for an empty range.
+        let _ = self.fallocate(punch, bytes);
+    }
+
+    fn is_shared(&self) -> bool {
+        true
+    }
+}
+
 impl SharedSegment {
+    /// Whether the memory that this process adds to the pool is to come in huge pages.
+    pub fn want_huge_pages(&self, wants: bool) {
+        self.memory.wants_huge_pages.store(wants, Relaxed);
+    }
+
+    /// The memory that it has now.
+    pub fn bytes(&self) -> u64 {
+        (self.memory.file.metadata()).map_or(0, |metadata| metadata.blocks() * 512)
+    }
+
     /// Whether its name is gone or leads to another file, so that nobody else can find it.
     pub fn is_lost(&self) -> bool {
         match path_of(&self.name).symlink_metadata() {
@@ -43,89 +132,75 @@ fn open_file(name: &str) -> io::Result<File> {
     File::options()
         .read(true)
         .write(true)
-        .custom_flags(libc::O_NOFOLLOW)
+        .custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK)
         .open(path_of(name))
 }
 
-/// Makes a segment, all of whose memory is reserved. Leaves nothing behind if it fails.
+/// Makes a segment. Leaves nothing behind if it fails.
 pub(crate) fn create(
     name: &str,
-    geometry: Geometry,
+    plan: Plan,
     huge_pages: bool,
     directory: &Directory,
 ) -> Result<SharedSegment> {
-    let bytes = geometry.bytes();
-    let has_room = || check_room(bytes as u64);
-    has_room()?;
-    let (mapping, inode) = allocate(name, bytes, huge_pages, directory).map_err(|cause| {
-        has_room()
-            .err()
-            .unwrap_or_else(|| failure("create", name, cause))
-    })?;
-    // SAFETY: the mapping is aligned, of that size, and fresh from the kernel.
-    let segment = unsafe { Segment::format(mapping.base(), geometry, Arc::new(mapping)) };
-    segment.head().run.segment_inode.set(inode);
-    Ok(SharedSegment {
-        segment,
-        name: name.to_owned(),
-    })
+    let make = || {
+        descriptors::fill_standard()?;
+        limits::check_file_size(plan.geometry.bytes_before_pages() as u64)?;
+        let mut owner = ShmemConf::new()
+            .os_id(format!("/{name}"))
+            .size(plan.geometry.bytes_before_pages())
+            .create()
+            .map_err(cause_of)?;
+        let file = open_file(name)?;
+        file.lock_shared()?;
+        directory.give_to_owner(&file);
+        directory.share_file(&file)?;
+        let (inode, memory) = (
+            file.metadata()?.ino(),
+            SharedMemory::map(file, plan.geometry)?,
+        );
+        memory.wants_huge_pages.store(huge_pages, Relaxed);
+        // SAFETY: the mapping is aligned, of that size, and fresh from the kernel.
+        let segment = unsafe { format(memory.mapping.base(), memory.clone(), plan) }?;
+        (segment.head().directory).set(directory.path().as_os_str().as_bytes());
+        segment.head().run.segment_inode.set(inode);
+        // Up to here, dropping `owner` has removed the name.
+        owner.set_owner(false);
+        let name = name.to_owned();
+        Ok(SharedSegment {
+            segment,
+            memory,
+            name,
+        })
+    };
+    make().map_err(|cause| failure("create", name, cause))
 }
 
-fn allocate(
-    name: &str,
-    bytes: usize,
-    huge_pages: bool,
-    directory: &Directory,
-) -> io::Result<(Mapping, u64)> {
-    descriptors::fill_standard()?;
-    let mut memory = ShmemConf::new()
-        .os_id(format!("/{name}"))
-        .size(bytes)
-        .create()
-        .map_err(cause_of)?;
-    let file = open_file(name)?;
-    let (mapping, inode) = (Mapping::shared(&file, bytes)?, file.metadata()?.ino());
-    directory.give_to_owner(&file);
-    directory.share_file(&file)?;
-    if huge_pages {
-        mapping.collapse();
-    }
-    // Memory that is only sized raises SIGBUS when it is touched and `/dev/shm` is full. A signal
-    // undoes a whole call, so the calls are short.
-    for start in (0..bytes).step_by(HUGE_PAGE) {
-        uninterrupted(|| fallocate(&file, FallocateFlags::empty(), start as _, HUGE_PAGE as _))?;
-    }
-    // Up to here, dropping `memory` has removed the name.
-    memory.set_owner(false);
-    Ok((mapping, inode))
+/// # Safety
+/// That of [`Segment::format`].
+unsafe fn format(base: NonNull<u8>, memory: Arc<dyn Memory>, plan: Plan) -> io::Result<Segment> {
+    // SAFETY: the caller's promise.
+    unsafe { Segment::format(base, plan.geometry, memory, plan.slots, plan.frames) }
 }
 
 /// Maps a segment, unless it is missing, its creator has not finished it, or it is a copy.
 pub(crate) fn attach(name: &str) -> Result<Option<SharedSegment>> {
-    let (mapping, len, inode) = match map_existing(name) {
-        Ok(Some(mapped)) => mapped,
-        Ok(None) => return Ok(None),
-        Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(None),
-        Err(cause) => return Err(failure("attach", name, cause)),
-    };
-    // SAFETY: the mapping is aligned, and has `len` bytes, which is at least a page.
-    match unsafe { Segment::attach(mapping.base(), len, Arc::new(mapping)) } {
-        Ok(segment) => {
-            let (is_original, name) = (segment.head().run.segment_inode.is(inode), name.to_owned());
-            Ok(is_original.then_some(SharedSegment { segment, name }))
-        }
-        Err(Mismatch::Unformatted) => Ok(None),
-        Err(Mismatch::Version(version)) => Err(Error::new(
+    match map_existing(name) {
+        Ok(Ok(shared)) => Ok(Some(shared)),
+        Ok(Err(Mismatch::Unformatted)) => Ok(None),
+        Ok(Err(Mismatch::Version(version))) => Err(Error::new(
             ErrorKind::Incompatible,
             format!(
                 "the running group has shared memory layout version {version}, and this program \
                  has version {LAYOUT_VERSION}; stop the group with the program that started it"
             ),
         )),
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
+        Err(cause) => Err(failure("attach", name, cause)),
     }
 }
 
-fn map_existing(name: &str) -> io::Result<Option<(Mapping, usize, u64)>> {
+fn map_existing(name: &str) -> io::Result<std::result::Result<SharedSegment, Mismatch>> {
     let file = open_file(name)?;
     let metadata = file.metadata()?;
     if metadata.mode() & 0o002 != 0 {
@@ -134,10 +209,41 @@ fn map_existing(name: &str) -> io::Result<Option<(Mapping, usize, u64)>> {
     }
     // A first page that has no memory yet could raise SIGBUS.
     if metadata.blocks() == 0 || metadata.len() < PAGE_SIZE as u64 {
-        return Ok(None);
+        return Ok(Err(Mismatch::Unformatted));
     }
-    let len = metadata.len() as usize;
-    Ok(Some((Mapping::shared(&file, len)?, len, metadata.ino())))
+    let first_page = Mapping::shared(&file, PAGE_SIZE)?;
+    // SAFETY: the mapping is aligned, and its page has memory.
+    let geometry = match unsafe { Segment::geometry_at(first_page.base()) } {
+        Ok(geometry) if geometry.bytes_before_pages() as u64 <= metadata.len() => geometry,
+        other => return Ok(Err(other.err().unwrap_or(Mismatch::Unformatted))),
+    };
+    file.lock_shared()?;
+    let memory = SharedMemory::map(file, geometry)?;
+    // SAFETY: the mapping is aligned, and has the size that the segment says.
+    let segment = unsafe { Segment::view(memory.mapping.base(), geometry, memory.clone()) };
+    let (is_original, name) = (
+        segment.head().run.segment_inode.is(metadata.ino()),
+        name.to_owned(),
+    );
+    let shared = is_original.then_some(SharedSegment {
+        segment,
+        memory,
+        name,
+    });
+    Ok(shared.ok_or(Mismatch::Unformatted))
+}
+
+/// Where the store of a segment was, if it is of this version and nobody has it mapped.
+pub(crate) fn directory_if_deserted(name: &str) -> Option<PathBuf> {
+    open_file(name).ok()?.try_lock().ok()?;
+    let path = map_existing(name)
+        .ok()?
+        .ok()?
+        .segment
+        .head()
+        .directory
+        .get();
+    Some(OsString::from_vec(path).into())
 }
 
 fn cause_of(error: ShmemError) -> io::Error {
@@ -152,15 +258,28 @@ fn cause_of(error: ShmemError) -> io::Error {
 
 fn failure(verb: &str, name: &str, cause: io::Error) -> Error {
     let path = path_of(name);
-    let error = Error::io(
-        format_args!("{verb} the shared memory {}", path.display()),
-        cause,
-    );
-    match error.kind() {
-        ErrorKind::PermissionDenied => error,
-        _ => Error::new(ErrorKind::SharedMemory, error.to_string()),
-    }
-    .with_path(path)
+    let doing = format!("{verb} the shared memory {}", path.display());
+    no_memory(&doing, cause).with_path(path)
+}
+
+/// Describes a failure to get shared memory, or the addresses for it, for `doing` something.
+pub(crate) fn no_memory(doing: &str, cause: io::Error) -> Error {
+    let remedy = match cause.kind() {
+        io::ErrorKind::StorageFull => {
+            "/dev/shm is full; free some of it, lower pool_size, or enlarge it (in Docker, with --shm-size)"
+        }
+        io::ErrorKind::OutOfMemory if limits::address_space() != u64::MAX => {
+            "this process has a limit on its addresses; raise it (ulimit -v), or lower max_pool_size"
+        }
+        _ => {
+            let error = Error::io(doing, cause);
+            return match error.kind() {
+                ErrorKind::PermissionDenied => error,
+                _ => Error::new(ErrorKind::SharedMemory, error.to_string()),
+            };
+        }
+    };
+    Error::new(ErrorKind::SharedMemory, format!("cannot {doing}: {remedy}")).with_source(cause)
 }
 
 /// Removes the name, if it can. The memory lasts until its last user goes.
@@ -175,37 +294,22 @@ pub(crate) fn list(prefix: &str) -> impl Iterator<Item = String> {
     names.filter(move |name| name.starts_with(prefix))
 }
 
-/// The room left for segments, if there is a limit.
-pub(crate) fn free_bytes() -> Option<u64> {
-    available_bytes(&statvfs(ROOT).ok()?)
+/// The room for segments, if there is a limit.
+pub(crate) fn supply() -> Option<Supply> {
+    let space = statvfs(ROOT).ok()?;
+    Some(Supply {
+        source: Source::DevShm,
+        total: space.blocks().saturating_mul(space.fragment_size()),
+        available: available_bytes(&space)?,
+    })
 }
 
-/// Fails unless this process could make a segment of `needed` bytes now.
-pub(crate) fn check_room(needed: u64) -> Result<()> {
-    let limit = limits::file_size();
-    if needed > limit {
-        let message = format!(
-            "the store needs {needed} bytes of shared memory, and this process's limit on file \
-             size is {limit} bytes; raise it (ulimit -f), or lower pool_size"
-        );
-        return Err(Error::new(ErrorKind::SharedMemory, message));
-    }
-    let Some(free) = free_bytes().filter(|&free| needed > free) else {
-        return Ok(());
+/// A segment for this process alone.
+pub(crate) fn private(plan: Plan) -> Result<Segment> {
+    let make = || {
+        let mapping = Mapping::anonymous(plan.geometry.bytes())?;
+        // SAFETY: the mapping is aligned, of that size, and fresh from the kernel.
+        unsafe { format(mapping.base(), Arc::new(mapping), plan) }
     };
-    Err(Error::new(
-        ErrorKind::SharedMemory,
-        format!(
-            "the store needs {needed} bytes of shared memory, and {ROOT} has {free} bytes free; \
-             lower pool_size, or enlarge {ROOT} (in Docker, with --shm-size)"
-        ),
-    ))
-}
-
-/// A segment for this process alone, which takes up memory only as it is used.
-pub(crate) fn private(geometry: Geometry) -> Result<Segment> {
-    let mapping = Mapping::anonymous(geometry.bytes())
-        .map_err(|cause| Error::io("map memory for the pool", cause))?;
-    // SAFETY: the mapping is aligned, of that size, and fresh from the kernel.
-    Ok(unsafe { Segment::format(mapping.base(), geometry, Arc::new(mapping)) })
+    make().map_err(|cause| Error::io("map memory for the pool", cause))
 }

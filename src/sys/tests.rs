@@ -12,11 +12,15 @@ use tempfile::TempDir;
 use super::*;
 use crate::ErrorKind;
 
-const SMALL: Geometry = Geometry {
-    frames: 4,
+const SMALL: shm::Plan = shm::Plan {
+    geometry: Geometry {
+        max_frames: 4,
+        slots: 1,
+        relations: 1,
+        wal_ring: 4096,
+    },
     slots: 1,
-    relations: 1,
-    wal_ring: 4096,
+    frames: 4,
 };
 
 /// A directory, and a name for a segment. Both go when it is dropped.
@@ -141,7 +145,14 @@ fn pages_held_at_a_fork_are_the_childs_own() {
             .try_own()
             .unwrap()
     };
-    let tag = Tag::new(segment.relations().reserve(me, "r", 0, 1, 1).unwrap(), 0, 0);
+    let tag = Tag::new(
+        segment
+            .relations()
+            .reserve(me, "r", 0, 1, 1, |_| Ok(()))
+            .unwrap(),
+        0,
+        0,
+    );
     let (mut page, table) = (own(shared), segment.table());
     let partition = table.partitions[table.partition_of(tag)]
         .lock
@@ -182,7 +193,10 @@ fn only_a_finished_segment_of_this_version_is_attached() {
     assert!(shm::attach(&scratch.name).unwrap().is_none());
 
     let created = scratch.segment();
-    assert!(std::fs::metadata(&path).unwrap().blocks() * 512 >= SMALL.bytes() as u64);
+    assert_eq!(
+        std::fs::metadata(&path).unwrap().blocks() * 512,
+        created.bytes()
+    );
     assert!(shm::create(&scratch.name, SMALL, false, &scratch.directory).is_err());
     let attached = shm::attach(&scratch.name).unwrap().unwrap();
     created.segment.head().clock.advance(1);
@@ -205,25 +219,6 @@ fn only_a_finished_segment_of_this_version_is_attached() {
     assert!(!attached.is_lost());
     shm::unlink(&scratch.name);
     assert!(attached.is_lost());
-}
-
-#[test]
-fn a_segment_that_cannot_fit_is_refused_and_leaves_nothing() {
-    let scratch = Scratch::new(AccessMode::Private);
-    let Some(free) = shm::free_bytes() else {
-        return crate::lab::skip("/dev/shm has no limit");
-    };
-    let geometry = Geometry {
-        frames: free as usize,
-        ..SMALL
-    };
-    let error = shm::create(&scratch.name, geometry, false, &scratch.directory).unwrap_err();
-    assert!(error.to_string().contains("--shm-size"), "{error}");
-    assert!(
-        !std::path::Path::new("/dev/shm")
-            .join(&scratch.name)
-            .exists()
-    );
 }
 
 #[test]

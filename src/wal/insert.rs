@@ -47,6 +47,7 @@ pub(crate) fn insert(me: &SlotHandle, draft: &mut Draft, epoch: Epoch) -> Result
                 return Ok(Some(end));
             }
             Err(Refusal::Outdated) => return Ok(None),
+            Err(Refusal::NoMemory) => super::memory::provide(me, len)?,
             Err(Refusal::Full) => super::flush(
                 me,
                 (head.wal.tail() + len).saturating_sub(segment.geometry().wal_capacity()),

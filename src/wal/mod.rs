@@ -3,6 +3,7 @@
 mod flush;
 mod group;
 mod insert;
+mod memory;
 mod reader;
 pub(crate) mod record;
 pub(crate) mod sum;

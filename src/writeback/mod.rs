@@ -244,7 +244,7 @@ fn queue_victims(me: &SlotHandle, frames: &[FrameId]) {
 fn pin_limit(me: &SlotHandle, policy: &Policy) -> usize {
     let divisor = if policy.in_flight > 1 { 8 } else { 16 };
     (policy.max_pins as usize)
-        .min(me.segment.geometry().frames / divisor)
+        .min(me.segment.pool().frames() / divisor)
         .max(1)
 }
 

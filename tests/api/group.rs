@@ -183,7 +183,7 @@ fn a_restart_warms_the_pool_with_what_it_held() {
 }
 
 #[test]
-fn the_segment_is_at_most_2_percent_and_32_mib_over_the_pool() {
+fn a_fixed_pool_has_its_memory_at_once_and_at_most_3_percent_and_2_mib_more() {
     let space = nix::sys::statvfs::statvfs("/dev/shm").unwrap();
     let free = space.blocks_available() * space.fragment_size();
     for pool in [1 << 20, 256 << 20] {
@@ -193,8 +193,9 @@ fn the_segment_is_at_most_2_percent_and_32_mib_over_the_pool() {
         let options = Options::new().pool_size(pool).set("huge_pages", "off");
         let pond = Pond::open(Scratch::new(), options.unwrap());
         assert_eq!(pages_to_bytes(pond.stats().pool_pages), pool);
-        let bytes = fs::metadata(&segments(pond.dir())[0]).unwrap().len();
-        assert!(bytes <= pool + pool / 50 + (32 << 20), "{bytes} for {pool}");
+        let bytes = millpond::status(pond.dir()).unwrap().segment_bytes;
+        let allowed = pool..=pool + pool * 3 / 100 + (2 << 20);
+        assert!(allowed.contains(&bytes), "{bytes} for {pool}");
     }
 }
 

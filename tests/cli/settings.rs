@@ -76,7 +76,7 @@ fn live_settings_change_together_or_not_at_all() {
         64 << 20
     );
     for (mistake, phrases) in [
-        ("pool_size=4M", ["pool_size", "restart"]),
+        ("max_backends=4", ["max_backends", "restart"]),
         ("bakend.budget=1ms", ["bakend.budget", "backend.budget"]),
         ("extend_method=sparce", ["sparce", "sparse"]),
         ("backend.budget=fast", ["backend.budget", "fast"]),

@@ -33,6 +33,8 @@ enum Scene {
     Birth,
     /// A snapshot is restored into another directory.
     Restore,
+    /// A new run's pool grows and shrinks under load.
+    Resize,
 }
 
 impl Scene {
@@ -49,6 +51,10 @@ impl Scene {
                 rig.close();
             }
             Scene::Birth => rig.start_over(),
+            Scene::Resize => {
+                rig.crash();
+                rig.work(&[Job::Open, Job::Open]);
+            }
         }
     }
 
@@ -56,6 +62,7 @@ impl Scene {
         match self {
             Scene::Load => return rig.work(EVERYTHING),
             Scene::Restore => return rig.work(&[Job::Restore]),
+            Scene::Resize => return rig.work(&[Job::Resize, Job::Transfer]),
             Scene::Restart => rig.work(&[Job::Stop]),
             Scene::Recovery | Scene::Birth => {}
         }
@@ -216,7 +223,7 @@ fn names_in_the_source() -> BTreeSet<String> {
 fn a_kill_at_every_crash_point_harms_nobody_else() {
     // These pass many of the same points, but a death in recovery, say, is another matter than
     // one under load. So each row has an explorer of its own.
-    let running = [Scene::Load];
+    let running = [Scene::Load, Scene::Resize];
     let changing_state = [
         Scene::Recovery,
         Scene::Restart,

@@ -25,9 +25,33 @@ fn a_pool_too_large_for_dev_shm_is_an_error_and_the_default_shrinks_to_fit() {
         let pond = Pond::open(scratch, Options::new());
         let pages = pond.stats().pool_pages;
         assert!((2048..8192).contains(&pages), "{pages}");
-        // With the rest of it taken, a page that was not reserved would raise SIGBUS.
-        let _ballast = mounts::ballast("/dev/shm".as_ref(), 0);
-        numbered(&pond, "r", pages as u32 + 100);
+        let (relation, backend) = (numbered(&pond, "r", 1), pond.backend().unwrap());
+        // With the rest of it taken, touching what has no memory would raise SIGBUS.
+        let ballast = mounts::ballast("/dev/shm".as_ref(), 0);
+        for block in 1..pages as u32 {
+            let change = backend.change().unwrap();
+            change
+                .new_page(relation.block(block))
+                .unwrap()
+                .write(0, &[7; 4000])
+                .unwrap();
+            change.commit().unwrap();
+        }
+        assert!(pond.stats().pool_pages < pages);
+        let more_slots: millpond::Result<Vec<_>> = (0..9).map(|_| pond.backend()).collect();
+        let more_relations = (0..99).try_for_each(|n| pond.relation(&n.to_string()).map(drop));
+        for result in [
+            more_slots.map(drop),
+            more_relations,
+            pond.record().map(drop),
+        ] {
+            assert_mentions(
+                &refused(result, ErrorKind::SharedMemory),
+                &["full", "--shm-size"],
+            );
+        }
+        drop(ballast);
+        numbered(&pond, "s", 1);
         assert_sound(&pond);
     });
 }

@@ -9,12 +9,14 @@
 
 mod change;
 mod owned;
+mod resize;
 mod shared;
 mod transfer;
 mod wal;
 
 pub use change::{ChangeState, HeldFrames, HeldPage};
 pub use owned::{ClaimedFrame, OwnedFrame};
+pub use resize::{Barred, Resize};
 pub use shared::{ReadGuards, SharedFrame, TooManyGuards};
 pub use transfer::{Captured, FrameRead, FrameWrite};
 pub use wal::{Refusal, WalFlush, WalInsertion};

@@ -94,7 +94,7 @@ impl<'s> From<OwnedFrame<'s>> for ClaimedFrame<'s> {
 }
 
 impl<'s> OwnedFrame<'s> {
-    /// Passes the clock hand over a frame.
+    /// Passes the clock hand over a frame. One that a shrink has barred counts as in use.
     pub fn sweep(segment: &'s Segment, id: FrameId, me: SlotId) -> Sweep<Self> {
         Self::after(segment.frame(id).sweep(me), segment, id)
     }
@@ -108,6 +108,8 @@ impl<'s> OwnedFrame<'s> {
         match sweep {
             Sweep::Claimed(()) => ClaimedFrame { segment, id }
                 .try_own()
+                .ok()
+                .filter(|_| segment.pool().admits(id))
                 .map_or(Sweep::InUse, Sweep::Claimed),
             Sweep::Dirty => Sweep::Dirty,
             Sweep::Aged => Sweep::Aged,

@@ -105,6 +105,9 @@ impl FrameWrite {
     /// Adds the page `tag` at either end, and copies it. Gives nothing unless frame `id` holds that
     /// page, with an LSN up to `lsn_max`, and has no owner or writer. A clean page must also
     /// satisfy `may_rewrite`.
+    ///
+    /// The holder of the pool's lock has no change open, and may capture a frame that it has as an
+    /// [`OwnedFrame`]. A busy page could otherwise be dirty again each time that it is to leave.
     pub fn capture(
         &mut self,
         id: FrameId,
@@ -120,11 +123,16 @@ impl FrameWrite {
             self.segment.frame(id),
             &self.segment.shares()[self.me.index()],
         );
-        let state = header.try_share(id, self.me, shares, COPY_CELL)?;
+        let is_ours = || {
+            header.state().owner() == Some(self.me)
+                && self.segment.pool().lock.owner() == Some(self.me)
+        };
+        let shared = header.try_share(id, self.me, shares, COPY_CELL);
+        let state = shared.or_else(|| is_ours().then(|| header.state()))?;
         let (lsn, sum) = (header.lsn(), header.sum());
         let is_wanted = state.is_valid() && header.tag.is(tag) && lsn <= lsn_max;
         let was_dirty = is_wanted.then(|| {
-            // SAFETY: we share the frame, so its bytes do not change (rule 2).
+            // SAFETY: we share or own the frame, so its bytes do not change (rules 1 and 2).
             let page = unsafe { self.segment.page_ref(id.index()) };
             let even_if_clean = !state.is_dirty() && may_rewrite(header, page);
             let was_dirty = header.begin_write(self.me, even_if_clean)?;

@@ -1,5 +1,6 @@
 //! The two locks of the WAL, and the parts of its ring that each protects (rule 6).
 
+use std::io;
 use std::ops::Range;
 
 use crate::{Epoch, LockGuard, Segment, SlotId, WAL_BLOCK, WalRing};
@@ -11,6 +12,8 @@ pub enum Refusal {
     Outdated,
     /// Flush, and try again.
     Full,
+    /// Call [`WalInsertion::provide`], and try again.
+    NoMemory,
 }
 
 /// The insert lock, under which records are appended and the epoch changes.
@@ -60,6 +63,9 @@ impl<'s> WalInsertion<'s> {
         if end - flushed > self.segment.geometry().wal_capacity() {
             return Err(Refusal::Full);
         }
+        if end > wal.provided().end {
+            return Err(Refusal::NoMemory);
+        }
         let bytes = place(start, flushed);
         assert_eq!(bytes.len(), len);
         slot.note_record(end);
@@ -80,6 +86,37 @@ impl<'s> WalInsertion<'s> {
             slot.staging.clear();
         }
         Ok(end)
+    }
+
+    /// Gives the ring memory for `bytes` past the tail (rule 7).
+    pub fn provide(&self, bytes: u64) -> io::Result<()> {
+        let (wal, size) = (self.wal(), self.segment.geometry().wal_ring as u64);
+        let (had, end) = (
+            wal.provided(),
+            (wal.tail() + bytes).next_multiple_of(WAL_BLOCK),
+        );
+        if end <= had.end {
+            return Ok(());
+        }
+        for part in self.segment.wal_ranges(had.end..end.min(had.end + size)) {
+            self.segment.memory().provide(part)?;
+        }
+        crash_point!("wal.ring.provided");
+        let is_whole = end - had.start >= size;
+        wal.set_provided(had.start..if is_whole { u64::MAX } else { end });
+        Ok(())
+    }
+
+    /// Gives back the ring's memory, but for the blocks that have yet to be flushed.
+    pub fn trim(&self) {
+        let (wal, size) = (self.wal(), self.segment.geometry().wal_ring as u64);
+        let kept = wal.flushed() / WAL_BLOCK * WAL_BLOCK..wal.tail().next_multiple_of(WAL_BLOCK);
+        wal.set_provided(kept.clone());
+        for part in self.segment.wal_ranges(kept.end..kept.start + size) {
+            // SAFETY: a flush reads nothing before the block of the flushed point, and what lies
+            // past the tail is ours (rule 6).
+            unsafe { self.segment.memory().release(part) };
+        }
     }
 
     /// Makes every record that is being built start again, and returns the tail.

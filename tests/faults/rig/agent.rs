@@ -27,6 +27,8 @@ pub enum Job {
     Scan,
     /// One whole round of the churn.
     Churn,
+    /// Grows the pool, and shrinks it again while some of its pages are held.
+    Resize,
     Checkpoint,
     Snapshot,
     /// Restores a snapshot beside the store, for the next `Audit` to check.
@@ -43,10 +45,10 @@ pub enum Job {
 
 impl Job {
     #[rustfmt::skip]
-    const ALL: [Job; 15] = {
+    const ALL: [Job; 16] = {
         use Job::*;
         [Open, Close, Stop, Transfer, Vacuum, Append, Scan, Churn, Checkpoint, Snapshot, Stats,
-         Restore, Die, Settle, Audit]
+         Resize, Restore, Die, Settle, Audit]
     };
 }
 
@@ -116,6 +118,7 @@ impl Agent<'_> {
                     self.me.say(format!("step {}", (step + 1) % churn::STEPS));
                 }
             }
+            Job::Resize => self.resize()?,
             Job::Checkpoint => self.store.checkpoint()?,
             Job::Snapshot => self.snapshot()?,
             Job::Restore => backup::restore(&self.store)?,
@@ -188,6 +191,25 @@ impl Agent<'_> {
             }
         }
         Ok(())
+    }
+
+    fn resize(&self) -> Result<()> {
+        let resize = |size| retry(|| self.store.set("pool_size", size));
+        for size in ["2M", "4M"] {
+            resize(size)?;
+            let backend = self.store.backend()?;
+            for block in self.bank.accounts.blocks(0..ACCOUNTS.into()) {
+                retry(|| backend.read(block).map(drop))?;
+            }
+            let held = retry(|| backend.read(self.bank.accounts.block(ACCOUNTS - 1)))?;
+            std::thread::scope(|scope| {
+                let shrinking = scope.spawn(|| resize("512K"));
+                std::thread::sleep(std::time::Duration::from_millis(20));
+                drop(held);
+                shrinking.join().unwrap()
+            })?;
+        }
+        resize("1M")
     }
 
     fn snapshot(&self) -> Result<()> {

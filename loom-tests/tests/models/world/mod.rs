@@ -90,11 +90,10 @@ impl World {
     }
 }
 
-/// The segment's memory, but for the slots' undo pages at its end. Their bytes mean nothing while
-/// no change is open.
+/// The segment's memory.
 fn bytes_of(segment: &Segment) -> *mut [u8] {
     let base = std::ptr::from_ref(segment.head()).expose_provenance();
-    let last_frame = segment.page(FrameId::new(segment.geometry().frames - 1));
+    let last_frame = segment.page(FrameId::new(segment.geometry().max_frames - 1));
     let len = last_frame.addr().get() + PAGE_SIZE - base;
     std::ptr::slice_from_raw_parts_mut(std::ptr::with_exposed_provenance_mut(base), len)
 }
