@@ -42,6 +42,7 @@ impl Mail {
 pub struct Mailbox {
     waiting: AtomicU32,
     bell: Bell,
+    needed: AtomicU32,
 }
 
 impl Mailbox {
@@ -50,6 +51,22 @@ impl Mailbox {
         self.waiting.fetch_or(1 << message as u32, SeqCst);
         crash_point!("mailbox.posted");
         self.bell.ring();
+    }
+
+    /// [`Self::post`], which is heard even if an earlier sender died half way through ringing.
+    pub fn insist(&self, message: Message) {
+        self.bell.listen();
+        self.post(message);
+    }
+
+    /// Whether there has been work for the role, so that it should have a process.
+    pub fn is_needed(&self) -> bool {
+        self.needed.load(SeqCst) != 0
+    }
+
+    /// Sets [`Self::is_needed`], and says whether that is news.
+    pub fn mark_needed(&self) -> bool {
+        !self.is_needed() && self.needed.swap(1, SeqCst) == 0
     }
 
     /// Takes all messages, waiting up to `timeout` for the first.

@@ -26,10 +26,12 @@ pub enum Milestone {
     Announced = 2,
     /// The pool has been warmed, or need not be.
     Warmed = 4,
-    /// Every role has come up once.
+    /// The roles that it starts with have come up.
     Staffed = 8,
     /// The store has been marked to be removed when the run has lost its users.
     Temporary = 16,
+    /// It is no short command's, so it is worth warming.
+    Lasting = 32,
 }
 
 /// The inode number of a file that the run belongs to. It tells that file from a replacement.

@@ -13,7 +13,7 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 use crate::sync::{AtomicU32, AtomicU64, Shared};
-use crate::{CommitGroup, OwnerLock, Slot, SlotId};
+use crate::{CommitGroup, Counter, OwnerLock, Slot, SlotId};
 
 /// Changes whenever something that a record was built on may have: a frozen relation, or
 /// the log being open.
@@ -54,6 +54,8 @@ pub struct WalRing {
     pub flush_lock: OwnerLock,
     /// One more than the number of the last file whose directory entry is known to be durable.
     files_entered: AtomicU64,
+    /// When a record last came to a log that was [at rest](Self::is_at_rest).
+    pub stirred_ns: Counter,
     /// How committers share flushes.
     pub group: CommitGroup,
 }
@@ -75,6 +77,12 @@ impl WalRing {
     pub(crate) fn provided(&self) -> Range<u64> {
         let [start, end] = &self.insertion.provided;
         start.load(Relaxed)..end.load(Relaxed)
+    }
+
+    /// Whether all is flushed, and the next record will first have to ask for memory. The caller
+    /// holds the insert lock.
+    pub fn is_at_rest(&self) -> bool {
+        self.provided().end == self.tail() && self.flushed() == self.tail()
     }
 
     /// The caller holds the insert lock.

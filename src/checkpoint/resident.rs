@@ -45,6 +45,11 @@ pub(crate) fn save(me: &SlotHandle) -> Result<()> {
         .map_err(|cause| me.files().failed("write", NAME, cause))
 }
 
+/// Whether an earlier run has left a list.
+pub(crate) fn is_saved(me: &SlotHandle) -> bool {
+    read_whole(&*me.files().disk, NAME, 0).is_ok()
+}
+
 /// The saved pages whose relations still exist, in order, and no more than the pool could hold.
 pub(crate) fn load(me: &SlotHandle) -> Vec<Tag> {
     let bytes = read_whole(&*me.files().disk, NAME, RUN_BYTES << 24).unwrap_or_default();

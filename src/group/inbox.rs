@@ -1,17 +1,18 @@
-//! A role's mail and signals.
+//! A role's mail, signals and timer.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::thread::JoinHandle;
 use std::time::Duration;
 
-use crossbeam_channel::{Receiver, bounded, never, select};
+use crossbeam_channel::{Receiver, bounded, select, unbounded};
 use shmem_layout::{Mail, Message};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGIO, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use crate::roles::WATCH;
 use crate::run::{Run, SlotHandle, role_of};
-use crate::sys::SignalTrap;
+use crate::sys::{SignalTrap, process};
 use crate::{Error, Result, Role};
 
 #[derive(Clone, Copy, Debug)]
@@ -19,15 +20,17 @@ pub(super) enum Event {
     Mail(Mail),
     Terminate,
     Reload,
+    /// Our parent or a child has ended, or a name in the store's directory has gone.
+    Nudge,
     Timer,
 }
 
 impl Event {
     fn from_signal(signal: i32) -> Self {
-        if signal == SIGHUP {
-            Self::Reload
-        } else {
-            Self::Terminate
+        match signal {
+            SIGHUP => Self::Reload,
+            SIGCHLD | SIGIO => Self::Nudge,
+            _ => Self::Terminate,
         }
     }
 }
@@ -36,10 +39,9 @@ impl Event {
 #[derive(Debug)]
 pub(super) struct Inbox {
     mail: Receiver<Mail>,
-    /// The signals of a process that is only a role.
     signals: Receiver<i32>,
-    /// The signals of a host.
-    trap: Option<SignalTrap>,
+    /// The thread that has a host's signals, and gives them back when it ends.
+    trapper: Option<JoinHandle<()>>,
     closed: Arc<AtomicBool>,
     run: Arc<Run>,
     role: Role,
@@ -52,7 +54,9 @@ fn failed(cause: std::io::Error) -> Error {
 impl Inbox {
     /// For a process that is a role and nothing else. It takes the signals for good.
     pub fn in_role(me: &SlotHandle) -> Result<Self> {
-        let mut incoming = Signals::new([SIGTERM, SIGINT, SIGHUP]).map_err(failed)?;
+        let mut incoming =
+            Signals::new([SIGTERM, SIGINT, SIGHUP, SIGCHLD, SIGIO]).map_err(failed)?;
+        process::hear_of_parents_end();
         let (sender, signals) = bounded(8);
         let forward = move || {
             incoming
@@ -60,15 +64,25 @@ impl Inbox {
                 .try_for_each(|signal| sender.send(signal))
         };
         std::thread::Builder::new().spawn(forward).map_err(failed)?;
-        Self::open(me, signals, None)
+        Self::open(me, signals)
     }
 
-    /// For `serve`, whose host gets its signals back. They are seen when a wait for mail ends.
+    /// For `serve`, whose host gets its signals back.
     pub fn in_host(me: &SlotHandle) -> Result<Self> {
-        Self::open(me, never(), Some(SignalTrap::set().map_err(failed)?))
+        let (trap, (sender, signals)) = (SignalTrap::set().map_err(failed)?, unbounded());
+        let mut inbox = Self::open(me, signals)?;
+        let closed = Arc::clone(&inbox.closed);
+        let forward = move || {
+            while let Some(signal) = trap.wait(|| closed.load(SeqCst)) {
+                // The inbox outlives this thread.
+                let _ = sender.send(signal);
+            }
+        };
+        inbox.trapper = Some(std::thread::Builder::new().spawn(forward).map_err(failed)?);
+        Ok(inbox)
     }
 
-    fn open(me: &SlotHandle, signals: Receiver<i32>, trap: Option<SignalTrap>) -> Result<Self> {
+    fn open(me: &SlotHandle, signals: Receiver<i32>) -> Result<Self> {
         let closed = Arc::new(AtomicBool::new(false));
         let (mail_sender, mail) = bounded(0);
         let (segment, slot, is_closed) = (me.segment.clone(), me.id, Arc::clone(&closed));
@@ -86,7 +100,7 @@ impl Inbox {
         Ok(Self {
             mail,
             signals,
-            trap,
+            trapper: None,
             closed,
             run: Arc::clone(&me.run),
             role: role_of(me.id),
@@ -94,9 +108,6 @@ impl Inbox {
     }
 
     pub fn next(&self, timeout: Duration) -> Event {
-        if let Some(signal) = self.trap.as_ref().and_then(SignalTrap::take) {
-            return Event::from_signal(signal);
-        }
         select! {
             recv(self.mail) -> mail => Event::Mail(mail.unwrap_or_default()),
             recv(self.signals) -> signal => signal.map_or(Event::Terminate, Event::from_signal),
@@ -109,5 +120,36 @@ impl Drop for Inbox {
     fn drop(&mut self) {
         self.closed.store(true, SeqCst);
         self.run.tell(self.role, Message::Look);
+        if let Some(trapper) = self.trapper.take() {
+            SignalTrap::wake_all();
+            let _ = trapper.join();
+        }
+    }
+}
+
+/// A pause that doubles each time that it runs out, until something happens. So an idle group sleeps.
+#[derive(Debug)]
+pub(super) struct Drowse {
+    shortest: Duration,
+    longest: Duration,
+    pause: Duration,
+}
+
+impl Drowse {
+    pub fn new(shortest: Duration, longest: Duration) -> Self {
+        Self {
+            shortest,
+            longest,
+            pause: shortest,
+        }
+    }
+
+    /// The next pause.
+    pub fn after(&mut self, is_active: bool) -> Duration {
+        self.pause = match is_active {
+            true => self.shortest,
+            false => (2 * self.pause).min(self.longest),
+        };
+        self.pause
     }
 }

@@ -8,7 +8,7 @@ use super::health::{self, FAILURES_TOLERATED};
 use super::launch::{Launched, Log, Orders};
 use super::link::Member;
 use crate::run::{SlotHandle, slot_of};
-use crate::{Error, Result, Role};
+use crate::{Error, Result, Role, wal};
 
 /// The roles that the supervisor starts.
 pub(super) const ROLES: [Role; 4] = [
@@ -26,6 +26,16 @@ pub(super) fn check_staffing(head: &Head) -> Result<()> {
         Some(failure) if !head.run.has_reached(Milestone::Staffed) => Err(failure),
         _ => Ok(()),
     }
+}
+
+/// Sees to it that commits become durable without a walwriter that lasts.
+fn stand_in_for_walwriter(Member { run, .. }: &Member) -> Result<()> {
+    let Some(mut me) = SlotHandle::in_slot(run, slot_of(Role::Walwriter))? else {
+        return Ok(());
+    };
+    // We must get back to reaping.
+    me.longest_wait = Some(BETWEEN_STARTS);
+    wal::flush(&me, me.head().wal.tail())
 }
 
 #[derive(Debug)]
@@ -69,6 +79,7 @@ impl Keeper {
             }
         }
         if self.process.is_some()
+            || !head.mailboxes[slot_of(self.role).index()].is_needed()
             || member.run.segment.slot(slot_of(self.role)).tenancy() != Tenancy::Vacant
         {
             return Ok(());
@@ -76,11 +87,13 @@ impl Keeper {
         if self.role == Role::Checkpointer {
             self.stand_in_for_checkpointer(member)?;
         }
+        if self.role == Role::Walwriter && self.is_backing_off() {
+            stand_in_for_walwriter(member)?;
+        }
         let pause = health::back_off(BETWEEN_STARTS, self.deaths);
         if self
             .started
             .is_none_or(|started| started.elapsed() >= pause)
-            && !member.link.shared.is_lost()
         {
             self.started = Some(Instant::now());
             self.process = self
@@ -102,6 +115,7 @@ impl Keeper {
         // Only under `serve` are we a host, with things of its own that a role would inherit.
         let sheds = self.log == Log::Inherited;
         Orders {
+            segment: (link.shared.is_lost()).then(|| link.shared.path_for_children()),
             log: self.log,
             sheds,
             ..Orders::new(self.role, link.id, dir)

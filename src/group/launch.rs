@@ -24,6 +24,7 @@ use crate::{Error, ErrorKind, Result, Role};
 /// `role:run:flags`.
 const ORDERS: &str = "MILLPOND_ROLE";
 const DIRECTORY: &str = "MILLPOND_ROLE_DIR";
+const SEGMENT: &str = "MILLPOND_ROLE_SEGMENT";
 /// How long a launcher waits to see a new supervisor take its slot.
 const PATIENCE: Duration = Duration::from_secs(10);
 
@@ -40,6 +41,8 @@ pub(super) struct Orders {
     pub role: Role,
     pub id: RunId,
     pub path: PathBuf,
+    /// The way to a segment that has lost its name.
+    pub segment: Option<PathBuf>,
     pub log: Log,
     /// First shed what was inherited, and then start the program again.
     pub sheds: bool,
@@ -65,6 +68,7 @@ impl Orders {
             role,
             id,
             path,
+            segment: None,
             log: Log::File,
             sheds: false,
             keeps_scheduling: true,
@@ -88,6 +92,7 @@ impl Orders {
                 .find(|known| known.name() == role && **known != Role::Backend)?,
             id: RunId(id.parse().ok()?),
             path: std::env::var_os(DIRECTORY)?.into(),
+            segment: std::env::var_os(SEGMENT).map(PathBuf::from),
             log: if flags.contains('i') {
                 Log::Inherited
             } else {
@@ -117,6 +122,8 @@ impl Orders {
             .arg0(format!("mp-{}", self.role))
             .env(ORDERS, format!("{}:{}:{flags}", self.role, self.id.0))
             .env(DIRECTORY, &self.path)
+            .env_remove(SEGMENT)
+            .envs(self.segment.iter().map(|path| (SEGMENT, path)))
             .current_dir(program::load_directory());
         process::run_as_effective_user(&mut command);
         Ok((command, program))

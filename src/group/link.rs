@@ -74,6 +74,10 @@ impl Member {
     /// Keeps the group up for as long as the result lives.
     pub fn into_user(self) -> Result<Arc<Run>> {
         self.link.store_lock.share(self.link.id.users())?;
+        if let Some(lock_file) = &self.link.lock_file {
+            // Without it, our leaving is noticed a little later.
+            let _ = lock_file.share(self.link.id.users_on_file());
+        }
         Ok(self.run)
     }
 }
@@ -138,7 +142,7 @@ impl Supervision for GroupLink {
             fence(head);
             Ok(())
         } else if self.shared.is_lost() {
-            // No new process could attach, so nobody would ever reap the dead.
+            // No new supervisor could attach, so nobody would ever reap the dead.
             wind_up(run)
         } else {
             self.launch_supervisor()
@@ -151,7 +155,7 @@ impl Supervision for GroupLink {
             return Ok(());
         }
         if head.run.rescues.take_turn(monotonic_ns(), BETWEEN_CHECKS) {
-            run.tell(Role::Supervisor, Message::CheckForDead);
+            head.mailboxes[slot_of(Role::Supervisor).index()].insist(Message::CheckForDead);
             // One failure is only counted, since another process may do better.
             let _ = self.ensure_supervisor(run);
         }

@@ -2,12 +2,14 @@
 //!
 //! It lists the retired runs that may still have stragglers, so that those keep nobody out. And
 //! members repeat their presence on it, since a network file system shows other machines the locks
-//! on files, but not those on directories.
+//! on files, but not those on directories. Users show themselves on it too, since a lock on a
+//! directory cannot be waited for.
 
 use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::time::{Duration, Instant};
 
+use crossbeam_channel::{Sender, bounded};
 use nix::fcntl::OFlag;
 use twox_hash::XxHash3_64;
 
@@ -77,6 +79,22 @@ impl Record {
 pub(super) fn show_presence(dir: &Directory, id: RunId) -> Option<Locks> {
     let lock = open(dir, OFlag::O_RDONLY).ok()?;
     lock.share(id.presence()).ok().map(|()| lock)
+}
+
+/// Starts a thread that lasts as long as the process. Each time that it is asked, it waits until
+/// the run has no users and calls `tell`. That is only a hint, which spares an idle supervisor its polling.
+pub(super) fn watch_users(
+    dir: &Directory,
+    id: RunId,
+    tell: impl Fn() + Send + 'static,
+) -> io::Result<Sender<()>> {
+    let (lock, (ask, asked)) = (open(dir, OFlag::O_RDWR)?, bounded(1));
+    let watch = move || {
+        while asked.recv().is_ok() && lock.wait_until_free(id.users_on_file()).is_ok() {
+            tell();
+        }
+    };
+    std::thread::Builder::new().spawn(watch).map(|_| ask)
 }
 
 /// Makes sure that nobody whom the directory's locks do not show has the store, and keeps them out

@@ -119,9 +119,9 @@ fn join(member: Member) -> Result<Option<Arc<Run>>> {
     member.into_user().map(Some)
 }
 
-/// Starts a new run's roles, and fails if they cannot all come up.
+/// Starts a new run's supervisor and first roles, and fails if they cannot all come up.
 fn staff(Member { run, link }: &Member) -> Result<()> {
-    // A run whose segment is lost stops by itself, but needs the gate that we hold.
+    // A run that loses its segment now can get no supervisor.
     supervise_until(run, || {
         run.head().run.has_reached(Milestone::Staffed) || link.shared.is_lost()
     })?;

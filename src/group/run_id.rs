@@ -7,6 +7,7 @@
 //!  0, 1                the gate: held alone, and shared
 //!  id * 8192 + n       slot n, and after the slots the bytes for users, `serve` and `stop`
 //!  2^60 + id           presence
+//!  2^61 + id           only on the file `lock`: users again, where they can be waited for
 //! ```
 
 use std::io;
@@ -65,6 +66,11 @@ impl RunId {
     /// Shared by every open `Store`.
     pub fn users(self) -> Range<u64> {
         self.byte(BYTES_PER_RUN - 3)
+    }
+
+    /// [`Self::users`], on the file `lock`.
+    pub fn users_on_file(self) -> Range<u64> {
+        2 * PRESENCE + self.0..2 * PRESENCE + self.0 + 1
     }
 
     /// Held by `serve`.

@@ -65,6 +65,7 @@ impl SoloRun {
         if let Some(me) = SlotHandle::in_slot(&run, slot_of(Role::Supervisor))? {
             control.recover(&me, &opening.recovery)?;
         }
+        run.head().run.reach(Milestone::Lasting);
         run.head().run.reach(Milestone::Ready);
         Ok(Self {
             run,

@@ -56,7 +56,7 @@ pub(super) fn fence(head: &Head) {
     head.run.raise(RunFlag::Stopped);
     head.mailboxes
         .iter()
-        .for_each(|mailbox| mailbox.post(Message::Look));
+        .for_each(|mailbox| mailbox.insist(Message::Look));
 }
 
 /// The slots, alive or dead, that are marked as changing files.

@@ -3,22 +3,31 @@
 
 use std::time::{Duration, Instant};
 
+use crossbeam_channel::Sender;
 use shmem_layout::{Head, Message, Milestone, RunFlag, Tenancy, crash_point};
 
 use super::health::Reporter;
-use super::inbox::{Event, Inbox};
+use super::inbox::{Drowse, Event, Inbox};
 use super::keeper::{Keeper, ROLES, check_staffing};
 use super::launch::Log;
 use super::link::Member;
 use super::store_lock::{POLL, StoreLock, fence};
-use super::temporary;
+use super::{lock_file, temporary};
+use crate::checkpoint::resident;
 use crate::roles::reap::reap_briefly;
 use crate::run::{SlotHandle, roles_are_up, slot_of};
 use crate::settings::{Key, LiveChanges, Values};
-use crate::sys::Hold;
+use crate::sys::{Hold, monotonic_ns};
 use crate::{Error, Result, Role, wal};
 
+/// The time between looks at a group that is at work, and at one that has long been idle.
 const TICK: Duration = Duration::from_millis(50);
+const IDLE_TICK: Duration = Duration::from_secs(3);
+/// Looking for the dead costs the square of the slots. Unless somebody asks for it, it gets one
+/// part in this many of the time.
+const REAPING_DIVISOR: u32 = 200;
+/// A run that has users after this long is no short command's.
+const LASTING: Duration = Duration::from_secs(1);
 /// How long the closing checkpoint may be held up, before it is left to the next recovery.
 const CLOSING_PATIENCE: Duration = Duration::from_secs(3);
 /// How long the roles have to exit by themselves.
@@ -48,7 +57,12 @@ pub(super) struct Supervisor<'a> {
     me: SlotHandle,
     keepers: [Keeper; ROLES.len()],
     told_to_stop: bool,
-    last_used: Instant,
+    /// When the group was first seen without users, if it has none.
+    unused_since: Option<Instant>,
+    /// Asks to be told when the last user has gone.
+    user_watch: Option<Sender<()>>,
+    next_reaping: Instant,
+    gate_taken: Instant,
     closing: Option<Closing>,
 }
 
@@ -77,53 +91,96 @@ impl<'a> Supervisor<'a> {
         if me.head().run.reach(Milestone::Announced) {
             log_recovery(me.head());
         }
+        if !me.head().is_on(Key::WarmStart) || !resident::is_saved(&me) {
+            me.head().run.reach(Milestone::Warmed);
+        }
         Self {
             store_lock,
             member,
             me,
             keepers: ROLES.map(|role| Keeper::new(role, log)),
             told_to_stop: false,
-            last_used: Instant::now(),
+            unused_since: None,
+            user_watch: None,
+            next_reaping: Instant::now(),
+            gate_taken: Instant::now(),
             closing: None,
         }
+    }
+
+    /// Has the last user's leaving wake us. Only for a process that is a role and nothing else.
+    pub fn watch_users(&mut self) {
+        let segment = self.me.segment.clone();
+        let tell = move || {
+            segment.head().mailboxes[slot_of(Role::Supervisor).index()].insist(Message::Look);
+        };
+        self.user_watch =
+            lock_file::watch_users(&self.store_lock.dir, self.member.link.id, tell).ok();
     }
 
     /// Supervises until the run is over. Calls `when_up` whenever all the roles are there.
     pub fn run(&mut self, inbox: &Inbox, mut when_up: impl FnMut()) -> Result<Ending> {
         let Member { run, link } = self.member;
         let (head, mut reporter) = (run.head(), Reporter::new(Role::Supervisor));
-        let mut must_make_way = false;
+        let (mut event, mut drowse, mut seen) = (Event::Timer, Drowse::new(TICK, IDLE_TICK), None);
         while !head.run.has_ended() && !self.store_lock.has_lost_files(head) {
             // The link does not see its own locks, so this is another process's `serve`.
             if !self.store_lock.has_gate() && link.store_lock.is_held(link.id.server())? {
                 return Ok(Ending::HandedOver);
             }
-            match reap_briefly(&mut self.me).and(self.tend_roles()) {
+            let round = self.reap(event).and(self.tend_roles());
+            match &round {
                 Ok(()) => reporter.succeeded(head, false),
-                Err(error) => reporter.failed(head, &error),
+                Err(error) => reporter.failed(head, error),
             }
-            if roles_are_up(&run.segment) {
+            let is_staffed = roles_are_up(&run.segment);
+            if is_staffed {
                 head.run.reach(Milestone::Staffed);
                 when_up();
             } else if let Err(failure) = check_staffing(head) {
                 return self.finish().and(Err(failure));
             }
-            let is_stopping = self.store_lock.has_gate()
-                || self.should_stop(std::mem::take(&mut must_make_way))?;
+            let is_stopping = self.store_lock.has_gate() || self.should_stop(event)?;
             if is_stopping && self.advance_stop()? {
                 break;
             }
-            let is_busy = is_stopping
-                || (!roles_are_up(&run.segment)
-                    && !self.keepers.iter().any(Keeper::is_backing_off));
-            match inbox.next(if is_busy { POLL } else { TICK }) {
-                Event::Mail(mail) => must_make_way = mail.has(Message::MakeWay),
+            let progress = Some((head.wal.tail(), head.counters.reaped.get()));
+            let is_active = std::mem::replace(&mut seen, progress) != progress
+                || !matches!(event, Event::Timer)
+                || !is_staffed
+                || round.is_err();
+            let is_busy =
+                is_stopping || !is_staffed && !self.keepers.iter().any(Keeper::is_backing_off);
+            let pause = drowse.after(is_active).min(self.left_to_linger());
+            event = inbox.next(if is_busy { POLL } else { pause });
+            match event {
                 Event::Terminate => self.told_to_stop = true,
                 Event::Reload => self.reload(),
-                Event::Timer => {}
+                _ => {}
             }
         }
         self.finish()
+    }
+
+    fn reap(&mut self, event: Event) -> Result<()> {
+        let (head, started) = (self.member.run.head(), Instant::now());
+        let is_asked = match event {
+            Event::Mail(mail) => mail.has(Message::CheckForDead),
+            Event::Nudge => true,
+            _ => false,
+        };
+        if !is_asked && started < self.next_reaping {
+            return Ok(());
+        }
+        let before = head.counters.reaped.get();
+        let reaped = reap_briefly(&mut self.me);
+        if head.counters.reaped.get() == before {
+            self.next_reaping = started + (started.elapsed() * REAPING_DIVISOR).min(2 * IDLE_TICK);
+        } else {
+            // One of the dead may have been half way through telling a role.
+            (head.mailboxes.iter()).for_each(|mailbox| mailbox.insist(Message::Look));
+        }
+        reaped
     }
 
     fn reload(&self) {
@@ -142,14 +199,18 @@ impl<'a> Supervisor<'a> {
         self.me.run.tell_all(Message::Look);
     }
 
-    /// Whether the role has no process, and can get none because no new one could attach.
-    fn is_gone_for_good(&self, role: Role) -> bool {
-        self.me.segment.slot(slot_of(role)).tenancy() == Tenancy::Vacant
-            && self.member.link.shared.is_lost()
-    }
-
     fn tend_roles(&mut self) -> Result<()> {
-        self.told_to_stop |= ROLES.into_iter().any(|role| self.is_gone_for_good(role));
+        let head = self.me.head();
+        let is_eager = head.run.is_served() || !head.is_on(Key::LazyRoles);
+        let age = Duration::from_nanos(monotonic_ns().saturating_sub(head.run.started_ns()));
+        if (is_eager || age >= LASTING && self.unused_since.is_none())
+            && head.run.reach(Milestone::Lasting)
+        {
+            self.me.run.tell_all(Message::Look);
+        }
+        for role in ROLES {
+            head.mailboxes[slot_of(role).index()].mark_needed();
+        }
         self.keepers
             .iter_mut()
             .try_for_each(|keeper| keeper.tend(self.member))
@@ -170,14 +231,30 @@ impl<'a> Supervisor<'a> {
             || self.store_lock.is_held(self.member.link.id.stop())?)
     }
 
-    fn should_stop(&mut self, must_make_way: bool) -> Result<bool> {
-        let head = self.me.head();
-        if head.run.is_served() || self.has_users()? {
-            self.last_used = Instant::now();
-        } else if must_make_way || self.last_used.elapsed() >= head.duration(Key::Linger) {
-            return Ok(true);
+    fn should_stop(&mut self, event: Event) -> Result<bool> {
+        if self.me.head().run.is_served() {
+            self.unused_since = None;
+        } else if self.has_users()? {
+            self.unused_since = None;
+            // Not after mail, which may be the watch's own if a user has not shown itself to it.
+            if let (Event::Timer, Some(watch)) = (event, &self.user_watch) {
+                let _ = watch.try_send(());
+            }
+        } else {
+            self.unused_since.get_or_insert_with(Instant::now);
+            let must_make_way = matches!(event, Event::Mail(mail) if mail.has(Message::MakeWay));
+            if must_make_way || self.left_to_linger().is_zero() {
+                return Ok(true);
+            }
         }
         self.is_ordered_to_stop()
+    }
+
+    fn left_to_linger(&self) -> Duration {
+        let linger = self.me.head().duration(Key::Linger);
+        (self.unused_since).map_or(Duration::MAX, |since| {
+            linger.saturating_sub(since.elapsed())
+        })
     }
 
     /// Takes the next step towards a clean stop, and says whether it was the last. It never
@@ -192,16 +269,15 @@ impl<'a> Supervisor<'a> {
                 self.store_lock.release_gate();
                 return Ok(false);
             }
-            self.last_used = Instant::now();
+            self.gate_taken = Instant::now();
         }
         if self.is_abandoned() {
             return Ok(true);
         }
-        let has_no_checkpointer = self.is_gone_for_good(Role::Checkpointer);
         let (me, checkpoints) = (&self.me, &self.me.head().checkpoints);
         let Some(closing) = &mut self.closing else {
             if wal::under_insert_lock(me, |wal| wal.close()).is_err() {
-                return Ok(self.last_used.elapsed() >= CLOSING_PATIENCE);
+                return Ok(self.gate_taken.elapsed() >= CLOSING_PATIENCE);
             }
             crash_point!("stop.wal_closed");
             let number = checkpoints.request();
@@ -223,9 +299,6 @@ impl<'a> Supervisor<'a> {
         let cause = match checkpoints.outcome(closing.number) {
             Some(Ok(())) => return Ok(true),
             Some(Err(failure)) => Error::decode(&failure).to_string(),
-            None if has_no_checkpointer => {
-                "the checkpointer is dead, and the shared memory was removed".to_owned()
-            }
             None if closing.last_moved.elapsed() >= CLOSING_PATIENCE => {
                 "a backend holds it up".to_owned()
             }
@@ -233,10 +306,7 @@ impl<'a> Supervisor<'a> {
         };
         tracing::warn!("stopping without a checkpoint, so the next start will recover: {cause}");
         // What cannot be flushed has not been acknowledged.
-        // The first flush does not wait for a committer that has been stopped.
-        for lsn in [me.segment.wal_filled(), me.head().wal.tail()] {
-            let _ = wal::flush(me, lsn);
-        }
+        let _ = wal::flush(me, me.head().wal.tail());
         Ok(true)
     }
 

@@ -12,7 +12,7 @@ use super::supervisor::{Ending, Supervisor};
 use super::{log, worker};
 use crate::roles::reap;
 use crate::run::{SlotHandle, slot_of};
-use crate::sys::{Directory, inheritance, process, program};
+use crate::sys::{Directory, inheritance, process, program, shm};
 use crate::{Error, ErrorKind, Result, Role};
 
 // SAFETY: the section holds functions that the C runtime calls before `main`, and this is one.
@@ -93,7 +93,11 @@ fn play(orders: &Orders) -> Result<()> {
     let dir = Directory::from_stdin(orders.path.clone())
         .map_err(|cause| Error::io("use the store's directory", cause))?;
     let store_lock = StoreLock::new(Arc::new(dir))?;
-    let Some(shared) = store_lock.attach_if_ready(orders.id)? else {
+    let shared = match &orders.segment {
+        Some(path) => shm::attach_by(&store_lock.segment_name(orders.id)?, path)?,
+        None => store_lock.attach_if_ready(orders.id)?,
+    };
+    let Some(shared) = shared else {
         return Ok(());
     };
     let member = Member::enter(&store_lock, shared, orders.id)?;
@@ -109,7 +113,9 @@ fn play(orders: &Orders) -> Result<()> {
         worker::act(me, orders.role, &inbox);
         return Ok(());
     }
+    let _removals = store_lock.dir.signal_removals();
     let mut supervisor = Supervisor::new(&store_lock, &member, me, orders.log);
+    supervisor.watch_users();
     let ending = supervisor
         .run(&inbox, || ())
         .inspect_err(|error| tracing::error!("supervisor: {error}"))?;

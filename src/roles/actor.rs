@@ -5,8 +5,9 @@ use std::time::Duration;
 use crate::Result;
 use crate::pool::PoolHandle;
 
-/// How often an idle role looks for work that it was not told of, and for its supervisor.
-pub(crate) const WATCH: Duration = Duration::from_millis(250);
+/// The longest that an idle role goes without a look for work that it was not told of, and for
+/// its supervisor.
+pub(crate) const WATCH: Duration = Duration::from_secs(10);
 
 /// What a round came to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,5 +1,5 @@
 //! The walwriter: it flushes what nobody else does, vouches for the last flush, and has the next
-//! file ready where that pays.
+//! file ready where that pays. Once the log has come to rest, it sleeps until the next record.
 
 use std::time::Duration;
 
@@ -16,6 +16,9 @@ use crate::{ErrorKind, Result, Role, sys};
 
 /// While there are commits, the log tells the time at least once a second.
 const BETWEEN_WITNESSES_NS: u64 = 500_000_000;
+
+/// The log is at rest once it has not moved for this many times `wal_flush_delay`.
+const DELAYS_TO_REST: u32 = 10;
 
 /// Filling a file first doubles the bytes written, and spares each sync a journal commit. It
 /// pays once half a file has taken this many syncs.
@@ -47,17 +50,39 @@ impl Walwriter {
     }
 
     fn since_last_flush(&self, me: &SlotHandle) -> Duration {
-        self.last_flushed_ns.map_or(Duration::MAX, |last| {
-            Duration::from_nanos(me.now_ns() - last)
+        let now = me.now_ns();
+        // Nothing was owed before the log stirred. A later time is another namespace's.
+        let stirred = Some(me.head().wal.stirred_ns.get()).filter(|&ns| ns != 0 && ns <= now);
+        (self.last_flushed_ns.max(stirred))
+            .map_or(Duration::MAX, |last| Duration::from_nanos(now - last))
+    }
+
+    /// Gives back the ring's memory if the log has stood still, and says whether it is at rest.
+    fn rest(&self, me: &SlotHandle) -> Result<bool> {
+        let head = me.head();
+        let last_work = self.witnessed_ns.max(head.wal.stirred_ns.get());
+        let quiet = Duration::from_nanos(me.now_ns().saturating_sub(last_work));
+        if !self.has_vouched(me) || quiet < DELAYS_TO_REST * head.duration(Key::WalFlushDelay) {
+            return Ok(false);
+        }
+        wal::under_insert_lock(me, |wal| {
+            if !head.wal.is_at_rest() && self.has_vouched(me) {
+                wal.trim();
+            }
+            head.wal.is_at_rest()
         })
+    }
+
+    fn has_vouched(&self, me: &SlotHandle) -> bool {
+        let head = me.head();
+        head.wal.tail() <= self.witnessed.max(head.checkpoints.durable_redo())
     }
 
     /// Damage is told from a torn write only by a later record. So a log that has come to rest
     /// gets one, or its last flush could be lost unnoticed.
     fn vouch_for_last_flush(&mut self, me: &SlotHandle) -> Result<()> {
         let head = me.head();
-        let vouched = (self.witnessed).max(head.checkpoints.durable_redo());
-        if head.wal.tail() <= vouched {
+        if self.has_vouched(me) {
             return Ok(());
         }
         let flushed = head.wal.flushed();
@@ -106,8 +131,7 @@ impl Actor for Walwriter {
         // Half the delay is for waiting, and half for the flush itself.
         let period = head.duration(Key::WalFlushDelay) / 2;
         let is_due = self.since_last_flush(me) >= period;
-        // Not the tail, or a committer that has been stopped would hold up those before it.
-        let (flushed, tail) = (head.wal.flushed(), me.segment.wal_filled());
+        let (flushed, tail) = (head.wal.flushed(), head.wal.tail());
         if is_due {
             self.last_flushed_ns = Some(me.now_ns());
         }
@@ -122,6 +146,9 @@ impl Actor for Walwriter {
             self.vouch_for_last_flush(me)?;
         }
         self.prepare_next_file(me)?;
+        if self.rest(me)? {
+            return Ok(Round::Idle(Duration::MAX));
+        }
         Ok(Round::Idle(
             period.saturating_sub(self.since_last_flush(me)),
         ))

@@ -24,7 +24,7 @@ pub(crate) fn role_of(slot: SlotId) -> Role {
         .unwrap_or(Role::Backend)
 }
 
-/// Whether every role has moved into its slot.
+/// Whether every role that is needed has moved into its slot.
 pub(crate) fn roles_are_up(segment: &Segment) -> bool {
     let is_up = |role| {
         segment.slot(slot_of(role)).tenancy() == Tenancy::Taken
@@ -34,5 +34,6 @@ pub(crate) fn roles_are_up(segment: &Segment) -> bool {
         .iter()
         .copied()
         .filter(|&role| role != Role::Backend)
+        .filter(|&role| segment.head().mailboxes[slot_of(role).index()].is_needed())
         .all(is_up)
 }

@@ -2,7 +2,7 @@
 
 use std::fs::{File, Permissions};
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
@@ -92,6 +92,19 @@ impl Directory {
         };
         // Only its owner can do this, and if that is somebody else they have done it.
         let _ = self.share_file(&file);
+        Ok(file)
+    }
+
+    /// Has the kernel, if it can, send SIGIO whenever a name in the directory is removed or changed,
+    /// for as long as the result lives. Unlike inotify, this uses up nothing that a user has few of.
+    pub fn signal_removals(&self) -> io::Result<File> {
+        const DN_DELETE: u32 = 0x8;
+        const DN_RENAME: u32 = 0x10;
+        const DN_MULTISHOT: u32 = 1 << 31;
+        let file = self.open_file(".", OFlag::O_RDONLY | OFlag::O_DIRECTORY)?;
+        let events = DN_DELETE | DN_RENAME | DN_MULTISHOT;
+        // SAFETY: the call touches no memory of ours.
+        Errno::result(unsafe { libc::fcntl(file.as_raw_fd(), libc::F_NOTIFY, events) })?;
         Ok(file)
     }
 

@@ -94,6 +94,14 @@ impl Locks {
         Ok(false)
     }
 
+    /// Waits until no other holder has any of `bytes`. Only a file that is open for writing can.
+    pub fn wait_until_free(&self, bytes: Range<u64>) -> io::Result<()> {
+        let (file, request) = (self.file()?, request(bytes.clone(), libc::F_WRLCK));
+        uninterrupted(|| fcntl(file, FcntlArg::F_OFD_SETLKW(&request)))?;
+        self.unlock(bytes);
+        Ok(())
+    }
+
     pub fn unlock(&self, bytes: Range<u64>) {
         if let Some(file) = self.0.get() {
             let request = request(bytes, libc::F_UNLCK);

@@ -25,6 +25,11 @@ pub(crate) fn become_role(name: &str) {
     }
 }
 
+/// Has the kernel send SIGCHLD when our parent ends, as it does when a child has.
+pub(crate) fn hear_of_parents_end() {
+    let _ = prctl::set_pdeathsig(Signal::SIGCHLD);
+}
+
 /// Has the child run wholly as our effective user and group. If its real ones differed, the
 /// kernel would treat it as set-user-id, and it could not trust its orders.
 pub(crate) fn run_as_effective_user(command: &mut Command) {

@@ -6,6 +6,7 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io;
 use std::ops::Range;
+use std::os::fd::AsRawFd;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
@@ -109,6 +110,15 @@ impl SharedSegment {
         self.memory.wants_huge_pages.store(wants, Relaxed);
     }
 
+    /// A path by which our children can open it, whatever has become of its name.
+    pub fn path_for_children(&self) -> PathBuf {
+        let descriptor = self.memory.file.as_raw_fd();
+        let process = std::fs::read_link("/proc/self").unwrap_or_default();
+        Path::new("/proc")
+            .join(process)
+            .join(format!("fd/{descriptor}"))
+    }
+
     /// The memory that it has now.
     pub fn bytes(&self) -> u64 {
         (self.memory.file.metadata()).map_or(0, |metadata| metadata.blocks() * 512)
@@ -185,7 +195,16 @@ unsafe fn format(base: NonNull<u8>, memory: Arc<dyn Memory>, plan: Plan) -> io::
 
 /// Maps a segment, unless it is missing, its creator has not finished it, or it is a copy.
 pub(crate) fn attach(name: &str) -> Result<Option<SharedSegment>> {
-    match map_existing(name) {
+    attach_file(name, open_file(name))
+}
+
+/// [`attach`], by a parent's [`SharedSegment::path_for_children`].
+pub(crate) fn attach_by(name: &str, path: &Path) -> Result<Option<SharedSegment>> {
+    attach_file(name, File::options().read(true).write(true).open(path))
+}
+
+fn attach_file(name: &str, file: io::Result<File>) -> Result<Option<SharedSegment>> {
+    match file.and_then(|file| map_existing(name, file)) {
         Ok(Ok(shared)) => Ok(Some(shared)),
         Ok(Err(Mismatch::Unformatted)) => Ok(None),
         Ok(Err(Mismatch::Version(version))) => Err(Error::new(
@@ -200,8 +219,10 @@ pub(crate) fn attach(name: &str) -> Result<Option<SharedSegment>> {
     }
 }
 
-fn map_existing(name: &str) -> io::Result<std::result::Result<SharedSegment, Mismatch>> {
-    let file = open_file(name)?;
+fn map_existing(
+    name: &str,
+    file: File,
+) -> io::Result<std::result::Result<SharedSegment, Mismatch>> {
     let metadata = file.metadata()?;
     if metadata.mode() & 0o002 != 0 {
         // No group makes such a segment, and anyone can put a file of any name here.
@@ -236,13 +257,7 @@ fn map_existing(name: &str) -> io::Result<std::result::Result<SharedSegment, Mis
 /// Where the store of a segment was, if it is of this version and nobody has it mapped.
 pub(crate) fn directory_if_deserted(name: &str) -> Option<PathBuf> {
     open_file(name).ok()?.try_lock().ok()?;
-    let path = map_existing(name)
-        .ok()?
-        .ok()?
-        .segment
-        .head()
-        .directory
-        .get();
+    let path = attach(name).ok()??.segment.head().directory.get();
     Some(OsString::from_vec(path).into())
 }
 

@@ -6,13 +6,18 @@ use std::io;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicPtr, AtomicU32};
 use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
 
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
+use shmem_layout::Bell;
 
 const SIGNALS: [Signal; 3] = [Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP];
 
 /// How often each signal has come.
 static ARRIVALS: [AtomicU32; 3] = [const { AtomicU32::new(0) }; 3];
+/// Rung at each arrival.
+// SAFETY: a bell is one atomic, and starts as zero.
+static BELL: Bell = unsafe { std::mem::zeroed() };
 /// The host's own actions. They are never freed, since a handler may be reading one.
 static HOSTS: [AtomicPtr<SigAction>; 3] = [const { AtomicPtr::new(std::ptr::null_mut()) }; 3];
 /// How many traps there are. Several threads may each serve a store.
@@ -28,6 +33,7 @@ extern "C" fn note(number: c_int, info: *mut libc::siginfo_t, context: *mut c_vo
         return;
     };
     ARRIVALS[index].fetch_add(1, SeqCst);
+    BELL.ring();
     match hosts_action(index).map(SigAction::handler) {
         Some(SigHandler::Handler(handler)) => handler(number),
         Some(SigHandler::SigAction(handler)) => handler(number, info, context),
@@ -55,7 +61,7 @@ impl SignalTrap {
                 SigSet::empty(),
             );
             for (signal, hosts) in SIGNALS.into_iter().zip(&HOSTS) {
-                // SAFETY: `note` uses only atomics, and calls what the host had installed.
+                // SAFETY: `note` uses only atomics and a futex, and calls what the host had installed.
                 let before = unsafe { sigaction(signal, &ours) }?;
                 hosts.store(Box::leak(Box::new(before)), SeqCst);
             }
@@ -64,8 +70,23 @@ impl SignalTrap {
         Ok(Self { taken })
     }
 
+    /// Waits for a signal, unless the wait `is_over`. [`Self::wake_all`] has that asked again.
+    pub fn wait(&self, is_over: impl Fn() -> bool) -> Option<c_int> {
+        loop {
+            let (ticket, signal) = (BELL.listen(), self.take());
+            if signal.is_some() || is_over() {
+                return signal;
+            }
+            BELL.sleep(ticket, Duration::from_secs(3600));
+        }
+    }
+
+    pub fn wake_all() {
+        BELL.ring();
+    }
+
     /// A signal that has come since it was last taken.
-    pub fn take(&self) -> Option<c_int> {
+    fn take(&self) -> Option<c_int> {
         let is_new = |&index: &usize| {
             let count = ARRIVALS[index].load(SeqCst);
             self.taken[index].replace(count) != count

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use shmem_layout::{Waiting, WalFlush, crash_point};
 
@@ -12,13 +13,20 @@ use crate::files::wal::{self, BLOCK, Fill};
 use crate::io::{AlignedBuffer, File, write_all};
 use crate::run::{SlotHandle, WalOutput};
 
+const STAGING_PATIENCE: Duration = Duration::from_millis(5);
+
 /// Returns once the log is durable up to `lsn`.
 pub(crate) fn flush(me: &SlotHandle, lsn: u64) -> Result<()> {
-    let (wal, lock) = (&me.head().wal, &me.head().wal.flush_lock);
-    if wal.flushed() >= lsn {
+    if me.head().wal.flushed() >= lsn {
         return Ok(());
     }
     await_staged_records(me, lsn)?;
+    flush_filled(me, lsn)
+}
+
+/// [`flush`], where the ring has every record up to `lsn`.
+fn flush_filled(me: &SlotHandle, lsn: u64) -> Result<()> {
+    let (wal, lock) = (&me.head().wal, &me.head().wal.flush_lock);
     let durable_or_leading = || match wal.flushed() >= lsn {
         true => Some(None),
         false if lock.owner().is_some() => None,
@@ -49,8 +57,11 @@ fn await_staged_records(me: &SlotHandle, lsn: u64) -> Result<()> {
                 .is_none_or(|start| start >= lsn)
                 .then_some(())
         };
-        if in_ring().is_none() {
-            me.wait(Waiting::Record(id), &slot.staging.bell, None, in_ring)?;
+        let wait = |deadline| me.wait(Waiting::Record(id), &slot.staging.bell, deadline, in_ring);
+        if in_ring().is_none() && wait(Some(Instant::now() + STAGING_PATIENCE)).is_err() {
+            // A committer that has been stopped must not hold up those before it.
+            flush_filled(me, me.segment.wal_filled())?;
+            wait(None)?;
         }
     }
     Ok(())

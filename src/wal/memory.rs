@@ -1,9 +1,16 @@
 //! The ring's memory, and the space on disk that is set aside to flush it. Both follow use.
+//!
+//! A log that has come to rest has no memory past its tail. So the next record comes through here,
+//! which wakes the walwriter at no cost to any other commit.
+
+use std::io;
+
+use shmem_layout::{Message, WalInsertion};
 
 use super::{flush, under_insert_lock};
-use crate::Result;
 use crate::run::SlotHandle;
 use crate::sys::shm::{self, no_memory};
+use crate::{Result, Role};
 
 /// The least that the ring grows by.
 const STEP_BYTES: u64 = 128 << 10;
@@ -21,18 +28,27 @@ pub(super) fn provide(me: &SlotHandle, len: u64) -> Result<()> {
     };
     let is_covered = me.files().reserve_for(held + more);
     if (held < SMALL_BYTES || is_covered && is_plentiful())
-        && under_insert_lock(me, |wal| wal.provide(more))?.is_ok()
+        && under_insert_lock(me, |wal| stir(me, &wal, more))?.is_ok()
     {
         return Ok(());
     }
     // On a full disk the ring has to grow, since this record may be the one that frees space.
-    let is_flushed = flush(me, segment.wal_filled()).is_ok();
+    let is_flushed = flush(me, me.head().wal.tail()).is_ok();
     let provided = under_insert_lock(me, |wal| {
         if is_flushed {
             wal.trim();
         }
-        wal.provide(len.max(STEP_BYTES))
-            .or_else(|_| wal.provide(len))
+        stir(me, &wal, len.max(STEP_BYTES)).or_else(|_| wal.provide(len))
     })?;
     provided.map_err(|cause| no_memory("log a change", cause))
+}
+
+/// The walwriter is told first and under the lock, so neither a death nor a race leaves it asleep.
+fn stir(me: &SlotHandle, wal: &WalInsertion<'_>, bytes: u64) -> io::Result<()> {
+    if me.head().wal.is_at_rest() {
+        me.head().wal.stirred_ns.set(me.now_ns());
+    }
+    me.run.need(Role::Walwriter);
+    me.run.tell(Role::Supervisor, Message::Look);
+    wal.provide(bytes)
 }
