@@ -94,6 +94,10 @@ error_kinds! {
     Forked,
     /// The WAL that a snapshot needs has been given up.
     SnapshotTooOld,
+    /// The old versions that a view needs have been given up. Open another.
+    ViewTooOld,
+    /// There are `max_locks` locks already.
+    TooManyLocks,
     /// The disk, or a quota, is full.
     DiskFull,
     /// The operating system refused access.
@@ -223,7 +227,10 @@ impl Error {
     /// Whether it is worth letting go of every page and trying the same again.
     pub fn is_retryable(&self) -> bool {
         use ErrorKind::{Busy, Conflict, Deadlock, PoolExhausted, TimedOut};
-        matches!(self.kind(), Deadlock | TimedOut | PoolExhausted | Busy | Conflict)
+        matches!(
+            self.kind(),
+            Deadlock | TimedOut | PoolExhausted | Busy | Conflict
+        )
     }
 
     /// Whether this `Store` and all that came from it are of no more use, so that the store must be

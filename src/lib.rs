@@ -26,7 +26,8 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! Start with [`Store`], [`Backend`] and [`Change`]. Every [`Error`] says whether nothing was
+//! Start with [`Store`], [`Backend`] and [`Change`]. An engine will also want [`View`], [`LongChange`]
+//! and [`Lock`]. Every [`Error`] says whether nothing was
 //! applied, the outcome is unknown, or data is damaged. [`kv`] is an ordered map on these pages.
 //!
 //! # Background processes
@@ -63,6 +64,8 @@ mod wal;
 mod writeback;
 
 mod pool;
+
+mod view;
 
 mod catalog;
 mod change;
@@ -104,17 +107,20 @@ pub mod __private {
 }
 
 pub use api::{
-    Access, Backend, Block, Builder, Change, Lease, Options, PageMut, PageRef, ReadStream,
-    Recorder, Relation, Ring, Store,
+    Access, Backend, Block, Builder, Change, Lease, Lock, LongChange, Options, OwnedChange,
+    OwnedPageRef, PageMut, PageRef, ReadStream, Recorder, Relation, Ring, Store, View,
 };
 pub use backup::{Restore, Snapshot, SnapshotLog};
 pub use error::{Error, ErrorKind, Outcome, Result};
 pub use files::control::RelationInfo;
-pub use group::{Blocker, Failure, Process, State, Status, Wait, status, stop};
-pub use names::{Context, Cut, Fork, IoMode, Lsn, RingKind, Role, Writer};
+pub use group::{
+    Blocker, Failure, LockStatus, Process, State, Status, ViewStatus, Wait, status, stop,
+};
+pub use names::{Context, Cut, Fork, IoMode, LockMode, Lsn, RingKind, Role, Writer};
 pub use settings::{Policy, Setting, parse_duration, parse_size};
 pub use stats::{
-    CheckpointStats, Histogram, IoStats, Progress, RecoveryStats, Residency, Stats, WalStats,
+    CheckpointStats, Histogram, IoStats, Progress, RecoveryStats, Residency, Stats, ViewStats,
+    WalStats,
 };
 pub use verify::{Repair, Verification};
 
@@ -126,6 +132,8 @@ pub const PAYLOAD_SIZE: usize = PAGE_SIZE - files::page::HEADER_SIZE;
 pub const PAYLOAD_ALIGN: usize = files::page::HEADER_SIZE;
 /// The longest name of a relation.
 pub const MAX_NAME_BYTES: usize = shmem_layout::MAX_NAME_BYTES;
+/// The longest key of a [`Lock`].
+pub const MAX_LOCK_KEY_BYTES: usize = shmem_layout::MAX_NAME_BYTES;
 /// The most pages in one fork of a relation.
 pub const MAX_PAGES: u64 = 1 << 32;
 /// The most [`PageRef`]s that one backend can hold at once.

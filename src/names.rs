@@ -10,6 +10,11 @@ impl Lsn {
     /// Before every change.
     pub const ZERO: Lsn = Lsn(0);
 
+    /// A view of an empty log is noted as of 1, since zero stands for one that has expired.
+    pub(crate) fn of_view(horizon: u64) -> Lsn {
+        Lsn(horizon & !1)
+    }
+
     /// The LSN as a number.
     #[inline]
     pub const fn get(self) -> u64 {
@@ -93,6 +98,16 @@ impl Fork {
     #[inline]
     pub const fn index(self) -> usize {
         self as usize
+    }
+}
+
+named! {
+    /// How a [`Lock`](crate::Lock) is held.
+    LockMode {
+        /// Together with any other shared holders.
+        Shared = "shared",
+        /// Alone.
+        Exclusive = "exclusive",
     }
 }
 

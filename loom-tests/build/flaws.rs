@@ -45,10 +45,10 @@ flaws! {
     RecordIsFinishedEarly: "shmem-layout/src/dead_slot.rs",
         "slot.undo.clear();" => "slot.finish_record(); slot.undo.clear();";
     UndoIsPoppedFirst: "shmem-layout/src/undo.rs",
-        "fetch(top, &mut before);"
-        => "fetch(top, &mut before); self.top.store(top as u32, Release);";
-    CommitIgnoresTheFreeze: "src/change/commit.rs",
-        "relations.entry(tag.key()).is_frozen()" => "false";
+        "unsafe { self.fetch(segment, «start», &mut segment.page_mut(frame)[bytes]) };"
+        => "{ self.top.store(start as u32, Release); start }";
+    CommitIgnoresTheFreeze: "src/change/acquire.rs",
+        "!entry.is_frozen() && entry.has_id_of(key)" => "true";
 
     // The WAL.
     RingOverruns: "shmem-layout/src/guards/wal.rs",
@@ -92,26 +92,39 @@ flaws! {
         "= («oldest_needed(me, redo)»," => "redo";
     CheckpointRemovesUnpublishedFiles: "src/checkpoint",
         "!in_use.contains(&relation)" => "true";
-    TakenFilesAreForgotten: "shmem-layout/src/relation.rs",
+    TakenFilesAreForgotten: "shmem-layout/src/fork_state.rs",
         "self.syncing.fetch_or(changed, SeqCst)" => "0";
 
     // The catalog.
     TruncationSetsNoBar: "src/catalog",
-        "me.segment.relations().fork(tag).bar_from(pages).max(size)" => "size";
+        "me.segment.relations().fork(fork).bar_from(pages).max(size)" => "size";
     TruncationIgnoresAppenders: "src/catalog",
         "pages..«reach»" => "size";
     BarIsLiftedBeforeTheRecordIsFinished: "src/catalog",
         "crash_point!(\"truncate.shortened\");" => "entry.forks[fork].lift_bar();";
     PublisherTrustsItsReservation: "src/catalog",
-        "check_unused(&me.segment, &relation.name)" => "Ok(())";
+        "self.check_names()?;" => "";
     CatalogIsFreedBeforePublishing: "src/catalog",
-        "crash_point!(\"publish.logged\");" => "me.head().catalog.lock.unlock();";
+        "crash_point!(\"catalog.logged\");" => "me.head().catalog.lock.unlock();";
     DropRemovesFilesBeforeItsFlush: "src/catalog",
-        "crash_point!(\"drop.condemned\"); «flush_to_free_space(me, lsn)?;»" => "";
-    CopyIgnoresUnappliedRecords: "src/catalog",
-        "wal::await_applied(me, frozen_at)?;" => "";
-    FreezeStartsNoEpoch: "src/catalog",
-        "wal.new_epoch()" => "me.head().wal.tail()";
+        "return «flush_to_free_space(me, lsn)»;" => "Ok(())";
+
+    // Views and long changes.
+    ViewStartsNoEpoch: "shmem-layout/src/views.rs", "self.new_epoch();" => "";
+    VersionsAreSettledLate: "src/change/beside_views.rs",
+        "kept.settle(&me.segment, until);" => "",
+        "src/change/commit.rs",
+        "me.slot().commits.add(1);" => "changes.kept.borrow_mut().settle(&me.segment, lsn);";
+    SizeIsNotKept: "src/change/beside_views.rs", "grown.push(tag);" => "";
+    ViewIgnoresUnappliedRecords: "src/view/moment.rs", "wal::await_changes(me, self.lsn)?;" => "";
+    NeededVersionIsReused: "src/view/mod.rs",
+        "self.lsns.get(first).is_some_and(|&lsn| lsn < end)" => "false";
+    ReaperLeavesVersionsPending: "shmem-layout/src/old_version.rs", "version.settle(until);" => "";
+    TruncationIgnoresViews: "src/catalog/commit.rs", "self.viewers_of_doomed()" => "None";
+    ReaderIgnoresTheShadow: "src/pool/shadow.rs",
+        "(!is_blank(&frame))" => "false";
+    ShadowIsNotSynced: "src/catalog/unnamed.rs",
+        "files.sync(file, me.counters(Context::BulkWrite))?;" => "";
 
     // Slots and reaping.
     ReaperLeavesShares: "shmem-layout/src/dead_slot.rs",

@@ -22,6 +22,8 @@ const CONSTANTS: &[(&str, &str, &str)] = &[
     // Tags then meet in one partition and in few chains.
     ("shmem-layout", "PARTITIONS", "1"),
     ("shmem-layout", "QUEUE_LENGTH", "2"),
+    // Every old version then looks for a dead one to replace.
+    ("shmem-layout", "SWEEP_FROM", "0"),
     // These only shrink the segment, which is copied for each execution.
     ("shmem-layout", "HUGE_PAGE", "PAGE_SIZE"),
     ("shmem-layout", "LEVEL_CELLS", "1"),

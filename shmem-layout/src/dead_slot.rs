@@ -21,6 +21,9 @@ impl Segment {
             crash_point!("reap.record_copied");
             slot.staging.clear();
         }
+        self.settle_old_versions(dead);
+        self.close_view(dead);
+        self.release_user_locks(dead);
         self.shares()[dead.index()].clear(table.frames);
 
         let mut owned = Vec::new();

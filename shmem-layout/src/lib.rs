@@ -18,9 +18,12 @@
 //!    point and the tail do not change ([`WalRing`]).
 //! 7. Nothing is touched before it has memory ([`Memory`]). A frame's bytes have some while it has
 //!    a tag, or an owner who found it within the pool's size ([`PoolSize`]).
+//! 8. Whatever an open view sees is kept before a record that changes it is logged, and is offered
+//!    to that view before the change can be seen ([`OldVersion`]).
 //!
-//! Locks nest in this order: pool or relation, catalog or frames, then one of partition, WAL insert and
-//! WAL flush. Zeroed memory is the valid empty state of every structure.
+//! Locks nest in this order: pool or relation, frames, catalog, then one of partition, old versions,
+//! users' locks, WAL insert and WAL flush.
+//! Zeroed memory is the valid empty state of every structure.
 
 /// Marks a step of a protocol at which tests kill the process. Ordinary builds leave nothing.
 #[cfg(feature = "crash-points")]
@@ -41,6 +44,8 @@ macro_rules! crash_point {
 }
 
 mod bell;
+mod catalog;
+mod chains;
 mod checkpoint;
 mod clock;
 mod commit_group;
@@ -49,6 +54,7 @@ mod counters;
 pub mod crash;
 mod dead_slot;
 pub mod fork;
+mod fork_state;
 mod frame;
 mod ghosts;
 mod guards;
@@ -57,6 +63,9 @@ mod hold;
 mod lock;
 mod mailbox;
 mod memory;
+mod name;
+mod old_version;
+mod plan;
 mod pool_size;
 mod recording;
 mod relation;
@@ -70,10 +79,14 @@ pub mod sync;
 mod table;
 mod tag;
 mod undo;
+mod user_lock;
 mod versions;
+mod views;
 mod wal;
 
 pub use bell::{Bell, Ticket};
+pub use catalog::{Catalog, RelationTable, Unreserved};
+pub use chains::{Chains, ChainsHead, LockedChains};
 pub use checkpoint::{Checkpoints, Gauge};
 pub use clock::{Clock, VictimQueue};
 pub use commit_group::CommitGroup;
@@ -81,6 +94,7 @@ pub use counters::{
     CONTEXTS, CUT_REASONS, Costs, Counter, Counters, Histogram, IoCounters, Mean, OwnCounter,
     ROLES, Samples, WRITERS,
 };
+pub use fork_state::ForkState;
 pub use frame::{Frame, FrameId, FrameState, MAX_USAGE, Sweep};
 pub use ghosts::Ghosts;
 pub use guards::{
@@ -92,11 +106,12 @@ pub use hold::WalHold;
 pub use lock::{LockGuard, OwnerLock};
 pub use mailbox::{Mail, Mailbox, Message, Request, RequestQueue};
 pub use memory::Memory;
+pub use name::MAX_NAME_BYTES;
+pub use old_version::{OldVersion, Subject};
+pub use plan::{Fate, Plan};
 pub use pool_size::PoolSize;
 pub use recording::{Recorded, Recording};
-pub use relation::{
-    Catalog, FORKS, ForkState, MAX_NAME_BYTES, Phase, RelationEntry, RelationTable, Unreserved,
-};
+pub use relation::{FORKS, Phase, RelationEntry};
 pub use run::{DirectoryPath, Inode, Milestone, RateLimit, RunFlag, RunState};
 pub use segment::{Geometry, Head, LAYOUT_VERSION, LAYOUT_VERSION_OFFSET, Mismatch, Segment};
 pub use settings::SettingValues;
@@ -106,7 +121,9 @@ pub use staging::Staging;
 pub use table::{PageTable, Partition};
 pub use tag::{RelationKey, Tag};
 pub use undo::MAX_CHANGE_PAGES;
+pub use user_lock::{Grip, LockRequest, Standing, UserLocks};
 pub use versions::KnownVersions;
+pub use views::{Horizon, Views};
 pub use wal::{Epoch, WAL_BLOCK, WalRing};
 
 /// The size of a page and of a frame, in bytes.

@@ -10,6 +10,7 @@
 //! | A relation entry | when it is first reserved |
 //! | Frames, their headers, buckets and known versions | as the pool grows ([`Resize`](crate::Resize)) |
 //! | The WAL's ring | ahead of the tail ([`WalInsertion::provide`](crate::WalInsertion::provide)) |
+//! | Old versions' index, and users' locks | as they fill ([`LockedChains::grow`](crate::LockedChains::grow)) |
 //! | The recording ring | when a recorder starts |
 
 use std::io;

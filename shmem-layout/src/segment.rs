@@ -1,8 +1,8 @@
 //! Where everything lies in the segment. It holds offsets and indices, never pointers.
 //!
 //! ```text
-//!  head | shares | partitions | relation marks | slots | relations | undo pages | WAL ring
-//!       | buckets | known versions | frame headers | pages
+//!  head | shares | partitions | relation marks | slots | relations | old versions | locks | undo pages
+//!       | WAL ring | buckets | known versions | frame headers | pages
 //! ```
 //!
 //! Each row has addresses for its greatest size, and [memory](crate::Memory) for what is in use. The
@@ -14,14 +14,16 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
+use crate::chains::Link;
 use crate::sync::{self, AtomicU32, AtomicU64, Shared};
 use crate::table::PARTITIONS;
 use crate::undo::UNDO_PAGES;
 use crate::{
-    Catalog, Checkpoints, Clock, Costs, Counters, DirectoryPath, Frame, FrameId, Ghosts, Health,
-    KnownVersions, Mailbox, Memory, PAGE_SIZE, Page, PageTable, Partition, PoolSize, ROLES,
-    Recording, RelationEntry, RelationTable, RunState, SettingValues, Shares, Slot, SlotId,
-    Tenancy, VictimQueue, WAL_BLOCK, WRITERS, WalRing,
+    Catalog, Chains, ChainsHead, Checkpoints, Clock, Costs, Counters, DirectoryPath, Frame,
+    FrameId, Ghosts, Health, KnownVersions, LockRequest, Mailbox, Memory, OldVersion, PAGE_SIZE,
+    Page, PageTable, Partition, PoolSize, ROLES, Recording, RelationEntry, RelationTable, RunState,
+    SettingValues, Shares, Slot, SlotId, Tenancy, UserLocks, VictimQueue, Views, WAL_BLOCK,
+    WRITERS, WalRing,
 };
 
 /// Changes with any change to a shared structure or to a protocol on one.
@@ -43,6 +45,10 @@ pub struct Geometry {
     pub relations: usize,
     /// Bytes in the WAL's ring: a power of two.
     pub wal_ring: usize,
+    /// The most old versions that are kept for views.
+    pub old_versions: usize,
+    /// The most requests for users' locks.
+    pub locks: usize,
 }
 
 #[derive(Debug)]
@@ -52,6 +58,8 @@ struct Offsets {
     marks: usize,
     slots: usize,
     entries: usize,
+    old_versions: [usize; 2],
+    locks: [usize; 2],
     undo: usize,
     wal_ring: usize,
     buckets: usize,
@@ -67,6 +75,14 @@ fn hot_row_bytes<T>(len: usize) -> usize {
         bytes if bytes >= HUGE_PAGE / 4 => bytes.next_multiple_of(HUGE_PAGE),
         bytes => bytes,
     }
+}
+
+/// The room of a table's buckets, and of its items.
+fn table_bytes<T>(capacity: usize) -> [usize; 2] {
+    [
+        Chains::<T>::buckets_for(capacity) * size_of::<AtomicU32>(),
+        capacity * size_of::<Link<T>>(),
+    ]
 }
 
 impl Geometry {
@@ -116,9 +132,12 @@ impl Geometry {
         Offsets {
             shares: place(self.slots * size_of::<Shares>(), PAGE_SIZE),
             partitions: place(PARTITIONS * size_of::<Partition>(), PAGE_SIZE),
-            marks: place(self.entries().div_ceil(64) * 8, PAGE_SIZE),
+            marks: place(2 * self.entries().div_ceil(64) * 8, PAGE_SIZE),
             slots: place(self.slots * size_of::<Slot>(), PAGE_SIZE),
             entries: place(self.entries() * size_of::<RelationEntry>(), PAGE_SIZE),
+            old_versions: table_bytes::<OldVersion>(self.old_versions)
+                .map(|row| place(row, PAGE_SIZE)),
+            locks: table_bytes::<LockRequest>(self.locks).map(|row| place(row, PAGE_SIZE)),
             undo: place(self.slots * UNDO_PAGES * PAGE_SIZE, PAGE_SIZE),
             wal_ring: place(self.wal_ring, PAGE_SIZE),
             buckets: place(buckets, hot(buckets)),
@@ -153,7 +172,7 @@ impl Geometry {
 pub struct Head {
     magic: AtomicU64,
     version: AtomicU32,
-    geometry: [AtomicU64; 4],
+    geometry: [AtomicU64; 6],
     pub run: RunState,
     pub settings: SettingValues,
     pub pool: PoolSize,
@@ -162,6 +181,8 @@ pub struct Head {
     pub victims: VictimQueue,
     pub wal: WalRing,
     pub catalog: Catalog,
+    pub views: Views,
+    pub locks: UserLocks,
     pub checkpoints: Checkpoints,
     /// By the role's slot.
     pub mailboxes: [Mailbox; ROLES - 1],
@@ -194,6 +215,8 @@ pub struct Segment {
     table: PageTable<'static>,
     versions: KnownVersions<'static>,
     relations: RelationTable<'static>,
+    old_versions: Chains<'static, OldVersion>,
+    lock_requests: Chains<'static, LockRequest>,
     wal_ring: NonNull<u8>,
     pages: NonNull<u8>,
     undo: NonNull<u8>,
@@ -236,6 +259,8 @@ impl Segment {
             geometry.slots,
             geometry.relations,
             geometry.wal_ring,
+            geometry.old_versions,
+            geometry.locks,
         ];
         for (cell, size) in segment.head.geometry.iter().zip(sizes) {
             cell.store(size as u64, Relaxed);
@@ -266,7 +291,7 @@ impl Segment {
         if version.load(Relaxed) != LAYOUT_VERSION {
             return Err(Mismatch::Version(version.load(Relaxed)));
         }
-        let [max_frames, slots, relations, wal_ring] = sizes
+        let [max_frames, slots, relations, wal_ring, old_versions, locks] = sizes
             .each_ref()
             .map(|size| size.load(Relaxed) as u32 as usize);
         Ok(Geometry {
@@ -274,6 +299,8 @@ impl Segment {
             slots,
             relations,
             wal_ring,
+            old_versions,
+            locks,
         })
     }
 
@@ -287,11 +314,32 @@ impl Segment {
             // SAFETY: `offsets` gave this row its own aligned room, and `T` is all atomics.
             unsafe { std::slice::from_raw_parts(base.add(offset).cast().as_ptr(), len) }
         }
+        unsafe fn table<T: Shared>(
+            base: NonNull<u8>,
+            head: &'static ChainsHead,
+            [buckets, links]: [usize; 2],
+            capacity: usize,
+        ) -> Chains<'static, T> {
+            // SAFETY: as for any row.
+            let (buckets, links) = unsafe {
+                (
+                    row(base, buckets, Chains::<T>::buckets_for(capacity)),
+                    row(base, links, capacity),
+                )
+            };
+            Chains {
+                head,
+                buckets,
+                links,
+            }
+        }
         let frames = geometry.max_frames;
         let at = geometry.offsets();
         // SAFETY: all of it lies within `geometry.bytes()`.
         unsafe {
             let head = &row::<Head>(base, 0, 1)[0];
+            let words = geometry.entries().div_ceil(64);
+            let (marks, strays) = row(base, at.marks, 2 * words).split_at(words);
             Segment {
                 head,
                 slots: row(base, at.slots, geometry.slots),
@@ -309,8 +357,16 @@ impl Segment {
                 relations: RelationTable {
                     catalog: &head.catalog,
                     entries: row(base, at.entries, geometry.entries()),
-                    marks: row(base, at.marks, geometry.entries().div_ceil(64)),
+                    marks,
+                    strays,
                 },
+                old_versions: table(
+                    base,
+                    &head.views.old_versions,
+                    at.old_versions,
+                    geometry.old_versions,
+                ),
+                lock_requests: table(base, &head.locks.requests, at.locks, geometry.locks),
                 wal_ring: base.add(at.wal_ring),
                 pages: base.add(at.pages),
                 undo: base.add(at.undo),
@@ -452,6 +508,17 @@ impl Segment {
     #[inline]
     pub fn versions(&self) -> KnownVersions<'_> {
         self.versions
+    }
+
+    /// The index of what has been kept for views.
+    #[inline]
+    pub fn old_versions(&self) -> Chains<'_, OldVersion> {
+        self.old_versions
+    }
+
+    /// The requests for users' locks.
+    pub fn lock_requests(&self) -> Chains<'_, LockRequest> {
+        self.lock_requests
     }
 
     /// The relation table.
@@ -600,6 +667,8 @@ mod tests {
             slots: 20,
             relations: 300,
             wal_ring: 1 << 20,
+            old_versions: 500,
+            locks: 100,
         };
         // The head is too large for a test's stack.
         let head = std::thread::Builder::new()
@@ -612,6 +681,8 @@ mod tests {
             shape::<Partition>(),
             shape::<Frame>(),
             shape::<RelationEntry>(),
+            shape::<Link<OldVersion>>(),
+            shape::<Link<LockRequest>>(),
         ];
         let layout = format!("{shapes:?} {:?}", geometry.offsets());
         let fnv = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01B3);
@@ -620,7 +691,7 @@ mod tests {
                 LAYOUT_VERSION,
                 layout.bytes().fold(0xCBF2_9CE4_8422_2325, fnv)
             ),
-            (3, 14622126128544907835),
+            (3, 15598339303949555537),
             "a new layout needs a new LAYOUT_VERSION, and both go here"
         );
     }

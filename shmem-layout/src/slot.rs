@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use crate::sync::{AtomicU32, AtomicU64, Row, Shared};
 use crate::tag::TagCell;
 use crate::undo::Undo;
-use crate::{CONTEXTS, FrameId, OwnCounter, RequestQueue, Staging, Tag, WalHold};
+use crate::{CONTEXTS, FrameId, Horizon, OwnCounter, RequestQueue, Staging, Tag, WalHold};
 
 /// A slot's number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -50,14 +50,13 @@ pub enum Tenancy {
     Abandoned,
 }
 
-/// What a slot means to do to the relations whose locks it holds.
+/// How far a slot's operation on the catalog is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(missing_docs)]
 pub enum Intent {
-    Publish,
-    Drop,
-    Extend { fork: usize, pages: u64 },
-    Truncate { fork: usize, pages: u64 },
+    /// It locks relations, and plans what to do to them. Any record of its is a change of pages.
+    Plan = 1,
+    /// Its record, if it has logged one, is that of its plans.
+    Commit,
 }
 
 /// What a slot is waiting for.
@@ -87,6 +86,14 @@ pub enum Waiting {
     FreeFrame,
     /// The pool's lock.
     Resize,
+    /// The commit of a long change to the relation with this index, which bars its readers.
+    Admission(usize),
+    /// The lock of the index of old versions.
+    OldVersions,
+    /// The lock of the table of users' locks.
+    LockTable,
+    /// Whatever stands in the way of the request with this index, for a user's lock.
+    Lock(usize),
 }
 
 /// One slot.
@@ -95,8 +102,8 @@ pub enum Waiting {
 pub struct Slot {
     tenancy: AtomicU32,
     pid: AtomicU32,
-    /// Nonzero if its process lends it out, and so would give it up on request.
-    lent: AtomicU32,
+    /// Nonzero if its process has it for good.
+    kept: AtomicU32,
     /// How many changes to files are under way.
     writing: AtomicU32,
     /// Nonzero while a change is open, and may own frames.
@@ -106,7 +113,7 @@ pub struct Slot {
     intent: AtomicU64,
     /// What it keeps of the WAL.
     pub wal_hold: WalHold,
-    /// `serial (28) | kind (4) | target (32)`. The serial tells one wait from the next.
+    /// `serial (24) | kind (8) | target (32)`. The serial tells one wait from the next.
     wait: AtomicU64,
     wait_tag: TagCell,
     /// How often its waits have looked at their condition and had to go on.
@@ -125,6 +132,8 @@ pub struct Slot {
     pub images: OwnCounter,
     /// Pages changed for the first time since the redo point of the day.
     pub first_changes: OwnCounter,
+    /// How far it reads pages as they are.
+    pub horizon: Horizon,
     /// A committed record that is on its way to the WAL's ring.
     pub staging: Staging,
     /// The open change's before-images.
@@ -160,14 +169,14 @@ impl Slot {
         self.pid.store(pid.unwrap_or(0), Relaxed);
     }
 
-    /// Whether its process would give it up on request, once it is idle.
-    pub fn is_lent(&self) -> bool {
-        self.lent.load(Relaxed) != 0
+    /// Whether its process has it for good. A slot that is only on loan is given up on request.
+    pub fn is_kept(&self) -> bool {
+        self.kept.load(Relaxed) != 0
     }
 
-    /// Sets [`Self::is_lent`], until the slot is vacated.
-    pub fn mark_lent(&self) {
-        self.lent.store(1, Relaxed);
+    /// Sets [`Self::is_kept`], until the slot is vacated.
+    pub fn mark_kept(&self) {
+        self.kept.store(1, Relaxed);
     }
 
     /// Leaves the slot to the reaper.
@@ -183,7 +192,7 @@ impl Slot {
         self.wal_hold.release();
         self.set_thread(0);
         self.undo.disown();
-        for word in [&self.writing, &self.changing, &self.lent, &self.pid] {
+        for word in [&self.writing, &self.changing, &self.kept, &self.pid] {
             word.store(0, Release);
         }
         self.tenancy.swap(Tenancy::Vacant as u32, SeqCst);
@@ -260,28 +269,18 @@ impl Slot {
 
     /// Set before the first relation or catalog lock is taken, and cleared after the last.
     pub fn set_intent(&self, intent: Option<Intent>) {
-        let sized = |kind: u64, fork: usize, pages: u64| kind | (fork as u64) << 4 | pages << 8;
-        let word = match intent {
-            None => 0,
-            Some(Intent::Publish) => 1,
-            Some(Intent::Drop) => 2,
-            Some(Intent::Extend { fork, pages }) => sized(3, fork, pages),
-            Some(Intent::Truncate { fork, pages }) => sized(4, fork, pages),
-        };
-        self.intent.swap(word, SeqCst);
+        self.intent
+            .swap(intent.map_or(0, |intent| intent as u64), SeqCst);
     }
 
-    /// What the slot is doing to the catalog.
+    /// How far the slot's operation on the catalog is, if it has one.
     pub fn intent(&self) -> Option<Intent> {
-        let word = self.intent.load(SeqCst);
-        let (fork, pages) = ((word >> 4 & 0xF) as usize, word >> 8);
-        match word & 0xF {
-            1 => Some(Intent::Publish),
-            2 => Some(Intent::Drop),
-            3 => Some(Intent::Extend { fork, pages }),
-            4 => Some(Intent::Truncate { fork, pages }),
-            _ => None,
-        }
+        [None, Some(Intent::Plan), Some(Intent::Commit)][self.intent.load(SeqCst) as usize]
+    }
+
+    /// The end of the record of the slot's operation on the catalog, until that has been applied.
+    pub fn logged_operation(&self) -> Option<u64> {
+        (self.unapplied_record()).filter(|_| self.intent() == Some(Intent::Commit))
     }
 
     /// Notes the start or the end of a wait.
@@ -302,18 +301,22 @@ impl Slot {
             Some(Waiting::Catalog) => (9, 0),
             Some(Waiting::Checkpoint) => (10, 0),
             Some(Waiting::FreeFrame) => (11, 0),
-            Some(Waiting::Resize) => (15, 0),
+            Some(Waiting::Resize) => (16, 0),
+            Some(Waiting::Admission(index)) => (12, index),
+            Some(Waiting::OldVersions) => (13, 0),
+            Some(Waiting::LockTable) => (14, 0),
+            Some(Waiting::Lock(index)) => (15, index),
         };
-        let serial = (self.wait.load(Relaxed) >> 36) + 1;
+        let serial = (self.wait.load(Relaxed) >> 40) + 1;
         self.wait
-            .store(serial << 36 | kind << 32 | target as u64, Release);
+            .store(serial << 40 | kind << 32 | target as u64, Release);
     }
 
     /// What the slot waits for, with a number that differs from one wait to the next.
     pub fn waiting(&self) -> Option<(Waiting, u64)> {
         let word = self.wait.load(Acquire);
         let target = word as u32 as usize;
-        let waiting = match word >> 32 & 0xF {
+        let waiting = match word >> 32 & 0xFF {
             1 => Waiting::Page(FrameId::new(target), self.wait_tag.load()),
             2 => Waiting::Readers(FrameId::new(target)),
             3 => Waiting::Write(FrameId::new(target)),
@@ -325,9 +328,13 @@ impl Slot {
             9 => Waiting::Catalog,
             10 => Waiting::Checkpoint,
             11 => Waiting::FreeFrame,
-            15 => Waiting::Resize,
+            16 => Waiting::Resize,
+            12 => Waiting::Admission(target),
+            13 => Waiting::OldVersions,
+            14 => Waiting::LockTable,
+            15 => Waiting::Lock(target),
             _ => return None,
         };
-        Some((waiting, word >> 36))
+        Some((waiting, word >> 40))
     }
 }

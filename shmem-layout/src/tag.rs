@@ -89,6 +89,13 @@ impl Tag {
         }
     }
 
+    /// The same block and fork of another relation.
+    #[inline]
+    #[must_use]
+    pub fn in_relation(self, key: RelationKey) -> Tag {
+        Tag::new(key, self.fork(), self.block())
+    }
+
     /// Whether both are blocks of one fork.
     #[inline]
     pub fn same_fork(self, other: Tag) -> bool {

@@ -3,10 +3,11 @@
 //! The undo is a stack of bytes over the slot's own pages and then over frames that it borrows.
 //! Each entry is the old bytes followed by a trailer, and one store of `top` pushes or pops it.
 
+use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use crate::sync::{AtomicU32, Row, Shared, in_program_order};
-use crate::{FrameId, PAGE_SIZE, Segment};
+use crate::{FrameId, PAGE_SIZE, Page, Segment};
 
 /// How many pages of undo each slot has of its own.
 pub(crate) const UNDO_PAGES: usize = 2;
@@ -63,12 +64,7 @@ impl Undo {
 
     /// Calls `piece(page, offset, part of 0..len)` for the stack's bytes at `at..at + len`.
     #[inline]
-    fn pieces(
-        &self,
-        at: usize,
-        len: usize,
-        mut piece: impl FnMut(usize, usize, std::ops::Range<usize>),
-    ) {
+    fn pieces(&self, at: usize, len: usize, mut piece: impl FnMut(usize, usize, Range<usize>)) {
         let mut done = 0;
         while done < len {
             let (nth, offset) = ((at + done) / PAGE_SIZE, (at + done) % PAGE_SIZE);
@@ -103,33 +99,65 @@ impl Undo {
         in_program_order();
     }
 
+    /// Fills `into` with the stack's bytes from `from` on.
+    ///
+    /// # Safety
+    /// The caller is the slot or its reaper.
+    unsafe fn fetch(&self, segment: &Segment, from: usize, into: &mut [u8]) {
+        // SAFETY: the undo's pages are the caller's (rule 5).
+        self.pieces(from, into.len(), |page, at, part| unsafe {
+            into[part.clone()].copy_from_slice(&segment.page_ref(page)[at..][..part.len()])
+        });
+    }
+
+    /// The entries, newest first: each one's frame, its bytes in that page, and its start in the stack.
+    ///
+    /// # Safety
+    /// The caller is the slot or its reaper.
+    unsafe fn entries(
+        &self,
+        segment: &Segment,
+    ) -> impl Iterator<Item = (usize, Range<usize>, usize)> {
+        let mut top = self.top.load(Acquire) as usize;
+        std::iter::from_fn(move || {
+            let mut trailer = [0; TRAILER];
+            // SAFETY: the caller's promise.
+            unsafe { self.fetch(segment, top.checked_sub(TRAILER)?, &mut trailer) };
+            let trailer = u64::from_le_bytes(trailer);
+            let (offset, len) = ((trailer >> 32) as u16 as usize, (trailer >> 48) as usize);
+            top -= TRAILER + len;
+            Some((trailer as u32 as usize, offset..offset + len, top))
+        })
+    }
+
     /// Puts every before-image back, newest first. Can be killed and run again.
     ///
     /// # Safety
     /// The caller is the slot or its reaper, and the slot still owns the frames.
     pub unsafe fn roll_back(&self, segment: &Segment) {
-        let fetch = |from: usize, into: &mut [u8]| {
-            // SAFETY: the undo's pages are the caller's (rule 5).
-            self.pieces(from, into.len(), |page, at, part| unsafe {
-                into[part.clone()].copy_from_slice(&segment.page_ref(page)[at..][..part.len()])
-            });
-        };
-        let mut top = self.top.load(Acquire) as usize;
-        let mut before = Vec::new();
-        while top > 0 {
-            let mut trailer = [0; TRAILER];
-            fetch(top - TRAILER, &mut trailer);
-            let trailer = u64::from_le_bytes(trailer);
-            let (frame, offset) = (trailer as u32 as usize, (trailer >> 32) as u16 as usize);
-            before.resize((trailer >> 48) as usize, 0);
-            top -= TRAILER + before.len();
-            fetch(top, &mut before);
+        // SAFETY: the caller's promise.
+        for (frame, bytes, start) in unsafe { self.entries(segment) } {
             // SAFETY: the slot owns the frame, and had waited out its readers (rule 1).
-            let page = unsafe { segment.page_mut(frame) };
-            page[offset..][..before.len()].copy_from_slice(&before);
+            unsafe { self.fetch(segment, start, &mut segment.page_mut(frame)[bytes]) };
             crash_point!("undo.restored");
-            self.top.store(top as u32, Release);
+            self.top.store(start as u32, Release);
             in_program_order();
+        }
+    }
+
+    /// Puts the before-images of `frame` into a `copy` of its page.
+    ///
+    /// # Safety
+    /// The caller is the slot.
+    pub unsafe fn roll_back_copy(&self, segment: &Segment, frame: FrameId, copy: &mut Page) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            for (_, bytes, start) in self
+                .entries(segment)
+                .filter(|entry| entry.0 == frame.index())
+            {
+                self.fetch(segment, start, &mut copy[bytes]);
+            }
         }
     }
 

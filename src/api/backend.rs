@@ -1,15 +1,16 @@
 //! Backends, and the guards on pages that they read.
 
+use std::cell::Cell;
 use std::ops::Deref;
-
 use std::time::{Duration, Instant};
 
 use shmem_layout::{SharedFrame, Tag};
 
+use super::lens::Lens;
 use super::{Block, Change, ReadStream, Ring, Store, recorder};
 use crate::change::Changes;
 use crate::files::page::HEADER_SIZE;
-use crate::pool::{Fetch, PoolHandle, stale_handle};
+use crate::pool::{Fetch, Found, PoolHandle, stale_handle};
 use crate::run::SlotHandle;
 use crate::sys::{ForkGeneration, ForkGuard};
 use crate::{Error, ErrorKind, Lsn, Result, RingKind, wal};
@@ -28,6 +29,9 @@ pub struct Backend {
     /// The run's salt and fork generation, where a hit finds them.
     pub(super) salt: u64,
     generation: ForkGeneration,
+    pub(super) lens: Lens,
+    /// A [`Lock`](crate::Lock) may have been leaked.
+    pub(super) has_locked: Cell<bool>,
     _fork_guard: ForkGuard,
 }
 
@@ -50,6 +54,8 @@ impl Backend {
             pool: PoolHandle::new(me),
             salt: store.salt(),
             generation: store.run.generation,
+            lens: Lens::Now,
+            has_locked: Cell::new(false),
         })
     }
 
@@ -58,11 +64,13 @@ impl Backend {
         self.store.as_ref().expect("a backend in use has its store")
     }
 
-    /// Whether no guard or change has been leaked.
+    /// Whether no guard or change has been leaked, and no work is left to the reaper.
     #[inline]
     pub(super) fn holds_nothing(&self) -> bool {
         let me = &self.pool.me;
-        !me.slot().is_changing() && me.segment.shares()[me.id.index()].held().next().is_none()
+        !me.slot().is_changing()
+            && me.slot().intent().is_none()
+            && me.segment.shares()[me.id.index()].held().next().is_none()
     }
 
     #[inline]
@@ -93,10 +101,10 @@ impl Backend {
     }
 
     #[inline(always)]
-    pub(super) fn guard<'b>(&self, shared: SharedFrame<'b>) -> PageRef<'b> {
+    pub(super) fn guard<'b>(&self, tag: Tag, found: Found<'b>) -> PageRef<'b> {
         PageRef {
-            shared,
-            salt: self.salt,
+            found,
+            block: Block::new(self.salt, tag),
         }
     }
 
@@ -108,22 +116,34 @@ impl Backend {
     /// [`Damaged`](ErrorKind::Damaged), [`OwnPage`](ErrorKind::OwnPage) if this backend's change
     /// holds it, [`TooLarge`](ErrorKind::TooLarge) past [`MAX_READ_GUARDS`](crate::MAX_READ_GUARDS),
     /// and the retryable [`Deadlock`](ErrorKind::Deadlock) and
-    /// [`PoolExhausted`](ErrorKind::PoolExhausted).
+    /// [`PoolExhausted`](ErrorKind::PoolExhausted). In a view, [`ViewTooOld`](ErrorKind::ViewTooOld).
     #[inline(always)]
     pub fn read(&self, block: Block) -> Result<PageRef<'_>> {
         // Not a closure, which the compiler would not inline.
         if let Some(tag) = self.plain_tag(block)
-            && let Some(share) = self.pool.share_if_resident(tag, &Fetch::default())
+            && let Some(share) = self.hit(tag, &Fetch::default())
         {
-            return Ok(self.guard(share));
+            return Ok(self.guard(tag, share.into()));
         }
-        Ok(self.guard(self.share(block, &Fetch::default())?))
+        self.share(block, &Fetch::default())
+    }
+
+    /// The page, if it is in the pool just as this backend should see it.
+    #[inline(always)]
+    pub(super) fn hit(&self, tag: Tag, fetch: &Fetch<'_>) -> Option<SharedFrame<'_>> {
+        if self.is_long_change() {
+            return None;
+        }
+        let share = self.pool.share_if_resident(tag, fetch)?;
+        self.pool.sees_as_it_is(tag, &share).then_some(share)
     }
 
     #[cold]
     #[inline(never)]
-    pub(super) fn share(&self, block: Block, fetch: &Fetch<'_>) -> Result<SharedFrame<'_>> {
-        self.pool.share(self.admit(block, false)?, fetch)
+    pub(super) fn share(&self, block: Block, fetch: &Fetch<'_>) -> Result<PageRef<'_>> {
+        let tag = self.admit(block, false)?;
+        self.share_tag(tag, fetch)
+            .map(|found| self.guard(tag, found))
     }
 
     /// [`Backend::read`], or `None` where that would wait for somebody else.
@@ -143,7 +163,7 @@ impl Backend {
             deadline: Instant::now().checked_add(timeout),
             ..Fetch::default()
         };
-        self.share(block, &fetch).map(|share| self.guard(share))
+        self.share(block, &fetch)
     }
 
     /// Hints that a page will soon be wanted. If it is in the pool, its start is pulled into the
@@ -151,14 +171,15 @@ impl Backend {
     #[inline]
     pub fn prefetch(&self, block: Block) {
         if let Some(tag) = block.tag_in(self.salt) {
-            self.pool.prefetch(tag);
+            self.pool.prefetch(self.likely_place(tag));
         }
     }
 
     /// Starts an atomic change.
     ///
     /// # Errors
-    /// [`ChangeInProgress`](ErrorKind::ChangeInProgress), if one is open or has been forgotten.
+    /// [`ChangeInProgress`](ErrorKind::ChangeInProgress), if one is open or has been forgotten, and
+    /// [`InvalidInput`](ErrorKind::InvalidInput) in a view.
     #[inline]
     pub fn change(&self) -> Result<Change<'_>> {
         Change::begin(self, None)
@@ -223,6 +244,9 @@ impl AsRef<Backend> for Backend {
 
 impl Drop for Backend {
     fn drop(&mut self) {
+        if self.has_locked.get() && !self.is_forked() {
+            self.pool.me.segment.release_user_locks(self.pool.me.id);
+        }
         if let Some(store) = &self.store {
             store.session.note_commit(self.changes.last_commit());
         }
@@ -242,21 +266,21 @@ impl std::fmt::Debug for Backend {
 ///
 /// The bytes never change while it lives, whoever dies. Guards can be dropped in any order.
 pub struct PageRef<'b> {
-    shared: SharedFrame<'b>,
-    salt: u64,
+    pub(super) found: Found<'b>,
+    block: Block,
 }
 
 impl PageRef<'_> {
     /// The LSN of the last commit that changed the page, or zero if none has.
     #[inline]
     pub fn lsn(&self) -> Lsn {
-        Lsn(self.shared.header().lsn())
+        Lsn(self.found.frame.header().lsn().max(self.found.since))
     }
 
     /// The page's address.
     #[inline]
     pub fn block(&self) -> Block {
-        Block::new(self.salt, self.shared.header().tag())
+        self.block
     }
 }
 
@@ -265,7 +289,7 @@ impl Deref for PageRef<'_> {
 
     #[inline]
     fn deref(&self) -> &[u8] {
-        &self.shared.page()[HEADER_SIZE..]
+        &self.found.frame.page()[HEADER_SIZE..]
     }
 }
 

@@ -1,9 +1,11 @@
 //! Bulk builds.
 
-use shmem_layout::{Intent, RelationKey};
+use shmem_layout::RelationKey;
 
 use super::{Relation, Store};
-use crate::catalog::{self, BulkWriter, Operation};
+use crate::catalog::{BulkWriter, Operation};
+use crate::checkpoint::await_wal_room;
+use crate::pool::PoolHandle;
 use crate::run::SlotHandle;
 use crate::{Error, ErrorKind, Fork, PAYLOAD_SIZE, Result, wal};
 
@@ -27,19 +29,27 @@ use crate::{Error, ErrorKind, Fork, PAYLOAD_SIZE, Result, wal};
 #[must_use = "nothing is kept unless it is published"]
 pub struct Builder {
     store: Store,
-    operation: Operation,
+    pool: PoolHandle,
     key: RelationKey,
+    replaced: Option<RelationKey>,
     writer: BulkWriter,
 }
 
 impl Builder {
-    pub(super) fn new(store: &Store, name: &str) -> Result<Self> {
-        let mut operation = Operation::begin(SlotHandle::utility(&store.run)?, Intent::Publish)?;
-        match catalog::reserve(&mut operation, name) {
+    pub(super) fn new(store: &Store, name: &str, replaced: Option<RelationKey>) -> Result<Self> {
+        let pool = PoolHandle::new(SlotHandle::utility(&store.run)?);
+        await_wal_room(&pool.me, None)?;
+        let operation = Operation::begin(&pool);
+        let reserved = match replaced {
+            None => operation.plan_creation(name),
+            Some(_) => operation.plan_creation_over(name),
+        };
+        match reserved {
             Ok(key) => Ok(Self {
                 store: store.clone(),
-                operation,
+                pool,
                 key,
+                replaced,
                 writer: BulkWriter::new(key),
             }),
             Err(error) => operation.end(Err(error)),
@@ -69,23 +79,33 @@ impl Builder {
             return Err(Error::new(ErrorKind::TooLarge, message));
         }
         self.writer
-            .write(self.operation.me(), fork.index(), block, payload)
+            .write(&self.pool.me, fork.index(), block, payload)
     }
 
     /// Makes the relation durable and gives it its name, atomically.
     ///
     /// # Errors
     /// [`AlreadyExists`](ErrorKind::AlreadyExists) if the name has been taken meanwhile,
+    /// [`StaleHandle`](ErrorKind::StaleHandle) if the relation to replace has been dropped, and
     /// [`DiskFull`](ErrorKind::DiskFull).
     pub fn publish(mut self) -> Result<Relation> {
         self.store.run.check()?;
-        let me = self.operation.me();
-        let published = self
-            .writer
-            .finish(me, [0; 4], true)
-            .and_then(|()| wal::flush(me, catalog::publish(&self.operation)?));
-        // The relation cannot be dropped before the operation ends.
-        let relation = published.and_then(|()| self.store.handle(self.key));
-        self.operation.end(relation)
+        let operation = Operation { pool: &self.pool };
+        let mut publish = || {
+            self.writer.finish(operation.me(), [0; 4], true)?;
+            if let Some(old) = self.replaced {
+                operation.plan_replacement(old, self.key)?;
+            }
+            wal::flush(operation.me(), operation.commit()?)?;
+            // The relation cannot be dropped before the operation ends.
+            self.store.handle(self.key)
+        };
+        operation.end(publish())
+    }
+}
+
+impl Drop for Builder {
+    fn drop(&mut self) {
+        Operation { pool: &self.pool }.abandon();
     }
 }

@@ -1,18 +1,21 @@
 //! Changes, and the handles on their pages.
 
 use std::ops::{Deref, Range};
-
 use std::time::{Duration, Instant};
 
+use shmem_layout::Tag;
+
 use super::backend::unless_timed_out;
-use super::{Backend, Block, Relation};
+use super::lens::Lens;
+use super::{Backend, Block, PageRef, Relation};
 use crate::change::{ChangedPage, OpenChange};
-use crate::pool::{Fetch, RingState, stale_handle};
+use crate::pool::{Fetch, RingState};
 use crate::{Error, ErrorKind, Lsn, PAYLOAD_SIZE, Result};
 
 /// An atomic change to any pages of any relations. Dropping it rolls it back.
 ///
-/// It holds each of its pages alone until it ends, so keep it short: it is not a transaction.
+/// It holds each of its pages alone until it ends, so keep it short. For more, there is
+/// [`LongChange`](crate::LongChange).
 /// Changes that take pages in one order never deadlock. Of two that do not, one gets the
 /// retryable [`Deadlock`](ErrorKind::Deadlock), and should be dropped and tried again.
 ///
@@ -46,6 +49,10 @@ impl<'b> Change<'b> {
     #[inline]
     pub(super) fn begin(backend: &'b Backend, ring: Option<&'b RingState>) -> Result<Self> {
         backend.pool.me.run.check()?;
+        if backend.is_view() {
+            let message = "a view only reads; make the change through a backend";
+            return Err(Error::new(ErrorKind::InvalidInput, message));
+        }
         let open = backend.changes.begin(&backend.pool)?;
         Ok(Self {
             backend,
@@ -64,18 +71,45 @@ impl<'b> Change<'b> {
     }
 
     #[inline]
-    fn handle<'c>(&'c self, page: ChangedPage<'c>) -> PageMut<'c> {
+    fn handle<'c>(&'c self, block: Block, page: ChangedPage<'c>) -> PageMut<'c> {
         PageMut {
             backend: self.backend,
+            block,
             page,
         }
     }
 
+    /// The page that an edit of `block` goes to, with its bytes.
+    #[inline(always)]
+    fn place_of(&self, block: Block, fetch: &Fetch<'_>) -> Result<Tag> {
+        let tag = self.backend.admit(block, true)?;
+        match &self.backend.lens {
+            Lens::Long(long) => long.copy_in(&self.backend.pool, tag, fetch),
+            _ => Ok(tag),
+        }
+    }
+
+    /// [`Self::place_of`], without regard to the bytes.
+    fn bare_place_of(&self, tag: Tag) -> Result<Tag> {
+        match &self.backend.lens {
+            Lens::Long(long) => long.place_of(self.backend.operation(), tag),
+            _ => Ok(tag),
+        }
+    }
+
+    /// [`Self::handle`], for a page that was found by [`Self::bare_place_of`].
+    fn handle_of_new<'c>(&'c self, tag: Tag, page: ChangedPage<'c>) -> PageMut<'c> {
+        if let Lens::Long(long) = &self.backend.lens {
+            long.touch(tag);
+        }
+        self.handle(Block::new(self.backend.salt, tag), page)
+    }
+
     #[inline(always)]
     fn page_by(&self, block: Block, deadline: Option<Instant>) -> Result<PageMut<'_>> {
-        let tag = self.backend.admit(block, true)?;
-        let added = self.open.add(tag, &self.fetch(deadline))?;
-        Ok(self.handle(added))
+        let fetch = self.fetch(deadline);
+        let added = self.open.add(self.place_of(block, &fetch)?, &fetch)?;
+        Ok(self.handle(block, added))
     }
 
     /// Adds a page, once nobody else holds it.
@@ -84,12 +118,79 @@ impl<'b> Change<'b> {
     /// Those of [`Backend::read`]. [`OwnPage`](ErrorKind::OwnPage) if this backend holds the page
     /// already, in any way, and [`TooLarge`](ErrorKind::TooLarge) past
     /// [`MAX_CHANGE_PAGES`](crate::MAX_CHANGE_PAGES). The change stays open, as it was.
+    ///
+    /// A change waits at its first page for a [long change](crate::LongChange) that has taken the
+    /// relation. At a later one it gets the retryable [`Busy`](ErrorKind::Busy).
     #[inline(always)]
     pub fn page(&self, block: Block) -> Result<PageMut<'_>> {
         self.page_by(block, None)
     }
 
-    /// [`Change::page`], or `None` where that would wait for somebody else.
+    /// [`Change::page`], also for a page that the change holds already. Borrowing the change proves
+    /// that the earlier handle has gone.
+    ///
+    /// # Errors
+    /// Those of [`Change::page`].
+    pub fn page_mut(&mut self, block: Block) -> Result<PageMut<'_>> {
+        let (backend, place) = (
+            self.backend,
+            self.bare_place_of(self.backend.admit(block, true)?)?,
+        );
+        if !self.open.holds(place) {
+            return self.page(block);
+        }
+        let page = self.open.again(place).expect("the change holds it");
+        Ok(PageMut {
+            backend,
+            block,
+            page,
+        })
+    }
+
+    /// Adds the page that `guard` reads, with no moment between in which another could change it.
+    /// Gives the guard back if anyone else has the page, or another guard of ours has.
+    ///
+    /// # Errors
+    /// Those of [`Change::page`]. The guard is then dropped.
+    pub fn try_upgrade<'c>(
+        &'c self,
+        guard: PageRef<'c>,
+    ) -> Result<std::result::Result<PageMut<'c>, PageRef<'c>>> {
+        let (block, since) = (guard.block(), guard.found.since);
+        let tag = self.backend.admit(block, true)?;
+        let place = self.bare_place_of(tag)?;
+        if guard.found.frame.header().tag() != place {
+            // The guard is not on the frame to change. In a long change, nobody else can change that.
+            let is_ours =
+                self.backend.is_long_change() && self.backend.pool.guards.has(&guard.found.frame);
+            return if is_ours {
+                self.page(block).map(Ok)
+            } else {
+                Ok(Err(guard))
+            };
+        }
+        let fetch = self.fetch(Some(Instant::now()));
+        Ok(match self.open.try_upgrade(guard.found.frame, &fetch)? {
+            Ok(page) => Ok(self.handle_of_new(tag, page)),
+            Err(frame) => Err(self.backend.guard(tag, crate::pool::Found { frame, since })),
+        })
+    }
+
+    /// Adds a page as zeros, whatever it holds, and never reads it. So this also mends a damaged page.
+    /// Past the end it is [`Change::new_page`]. The whole page is logged, less its zeros.
+    ///
+    /// # Errors
+    /// [`DiskFull`](ErrorKind::DiskFull), and those of [`Change::page`] but for `PastEnd` and `Damaged`.
+    pub fn overwrite(&self, block: Block) -> Result<PageMut<'_>> {
+        let tag = self.backend.admit(block, true)?;
+        let added = self
+            .open
+            .add_overwritten(self.bare_place_of(tag)?, &self.fetch(None))?;
+        Ok(self.handle_of_new(tag, added))
+    }
+
+    /// [`Change::page`], or `None` where that would wait for somebody else. A try that fails keeps no
+    /// reader out.
     ///
     /// # Errors
     /// Those of [`Change::page`].
@@ -112,9 +213,9 @@ impl<'b> Change<'b> {
     /// [`BlockInUse`](ErrorKind::BlockInUse), [`DiskFull`](ErrorKind::DiskFull), and those of
     /// [`Change::page`].
     pub fn new_page(&self, block: Block) -> Result<PageMut<'_>> {
-        let tag = self.backend.admit(block, true)?;
-        let added = self.open.add_new(tag, &self.fetch(None))?;
-        Ok(self.handle(added))
+        let fetch = self.fetch(None);
+        let added = self.open.add_new(self.place_of(block, &fetch)?, &fetch)?;
+        Ok(self.handle(block, added))
     }
 
     /// [`Change::new_page`] at the next unused block, which nobody else is given. If the change
@@ -123,14 +224,11 @@ impl<'b> Change<'b> {
     /// # Errors
     /// [`DiskFull`](ErrorKind::DiskFull), and those of [`Change::page`].
     pub fn next_page(&self, relation: &Relation) -> Result<PageMut<'_>> {
-        self.backend.pool.me.run.check()?;
-        let tag = relation
-            .block(0)
-            .tag_in(self.backend.salt)
-            .ok_or_else(stale_handle)?;
-        self.backend.pool.me.name_thread();
-        let added = self.open.add_next(tag, &self.fetch(None))?;
-        let page = self.handle(added);
+        let first = self.backend.tag_of(relation)?;
+        let added = self
+            .open
+            .add_next(self.bare_place_of(first)?, &self.fetch(None))?;
+        let page = self.handle_of_new(first.with_block(added.header().tag().block()), added);
         // Only now is there a block to record.
         self.backend.admit(page.block(), true).map(|_| page)
     }
@@ -151,7 +249,7 @@ impl<'b> Change<'b> {
     ///
     /// # Errors
     /// The change is then rolled back. [`StaleHandle`](ErrorKind::StaleHandle) if a relation has
-    /// been dropped, the retryable [`Busy`](ErrorKind::Busy) if one is being copied,
+    /// been dropped, the retryable [`Busy`](ErrorKind::Busy) if a long change has taken one,
     /// [`TooLarge`](ErrorKind::TooLarge) if its record does not fit `wal_buffer_size`, and
     /// [`DiskFull`](ErrorKind::DiskFull).
     #[inline]
@@ -169,6 +267,7 @@ impl<'b> Change<'b> {
 /// for that; the page is then as it was.
 pub struct PageMut<'c> {
     backend: &'c Backend,
+    block: Block,
     page: ChangedPage<'c>,
 }
 
@@ -233,7 +332,7 @@ impl PageMut<'_> {
     /// The page's address.
     #[inline]
     pub fn block(&self) -> Block {
-        Block::new(self.backend.salt, self.page.header().tag())
+        self.block
     }
 }
 

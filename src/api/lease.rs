@@ -72,24 +72,27 @@ impl Store {
     pub(super) fn take_slot(&self) -> Result<SlotHandle> {
         let run = &self.run;
         let started = Instant::now();
+        let is_kept = |index| {
+            let id = SlotId::new(index);
+            !run.segment.is_vacant(id) && run.segment.slot(id).is_kept()
+        };
         loop {
             match SlotHandle::backend(run) {
                 Err(error)
                     if error.kind() == ErrorKind::NoFreeSlot
-                        && run.segment.used_slots().any(|(_, slot)| slot.is_lent())
+                        && !(FIXED_SLOTS..run.segment.geometry().slots).all(is_kept)
                         && started.elapsed()
                             < run.head().duration(Key::PoolWait).max(IDLE_TIME * 8) =>
                 {
                     run.head().run.ask_for_slot(u32::MAX);
                 }
-                taken => return taken,
+                taken => return taken.inspect(|me| me.slot().mark_kept()),
             }
         }
     }
 }
 
 impl Lease {
-    #[expect(dead_code)]
     pub(crate) fn backend_mut(&mut self) -> &mut Backend {
         self.0.as_mut().expect("only its drop empties a lease")
     }
@@ -282,9 +285,6 @@ fn take_vacant_slot(run: &Arc<Run>) -> Result<Option<SlotHandle>> {
     let slots = (FIXED_SLOTS..run.segment.geometry().slots).chain(RESERVE);
     for id in slots.map(SlotId::new).filter(is_vacant) {
         if let Some(me) = SlotHandle::in_slot(run, id)? {
-            if id.index() >= FIXED_SLOTS {
-                me.slot().mark_lent();
-            }
             return Ok(Some(me));
         }
     }

@@ -4,7 +4,7 @@ use std::hash::{Hash, Hasher};
 use std::ops::Range;
 use std::sync::Arc;
 
-use shmem_layout::{RelationKey, Segment, Tag};
+use shmem_layout::{Phase, RelationKey, Segment, Tag};
 
 use crate::pool::stale_handle;
 use crate::{Fork, MAX_PAGES, Result};
@@ -12,7 +12,7 @@ use crate::{Fork, MAX_PAGES, Result};
 #[derive(Debug)]
 struct Identity {
     segment: Segment,
-    id: u64,
+    is_unlogged: bool,
     name: String,
 }
 
@@ -37,26 +37,38 @@ pub struct Block {
 impl Relation {
     /// The handle of a relation, unless it has just been dropped.
     pub(super) fn new(segment: &Segment, key: RelationKey) -> Option<Self> {
-        let entry = segment.relations().entry(key);
-        let identity = Identity {
-            segment: segment.clone(),
-            id: key.id(),
-            name: entry.name(key)?,
-        };
-        Some(Self {
-            identity: Arc::new(identity),
-            first: Block::new(segment.head().run.salt(), Tag::new(key, 0, 0)),
-        })
+        Some(Self::named(
+            segment,
+            key,
+            segment.relations().entry(key).name(key)?,
+        ))
     }
 
-    /// Its name.
+    pub(super) fn named(segment: &Segment, key: RelationKey, name: String) -> Self {
+        let identity = Identity {
+            segment: segment.clone(),
+            is_unlogged: segment.relations().entry(key).is_unlogged(),
+            name,
+        };
+        Self {
+            identity: Arc::new(identity),
+            first: Block::new(segment.head().run.salt(), Tag::new(key, 0, 0)),
+        }
+    }
+
+    /// Whether it is [unlogged](crate::Store::create_unlogged_relation).
+    pub fn is_unlogged(&self) -> bool {
+        self.identity.is_unlogged
+    }
+
+    /// Its name when this handle was made. The handle stays good through a rename.
     pub fn name(&self) -> &str {
         &self.identity.name
     }
 
     /// A number that the store gives to no other relation, ever.
     pub fn id(&self) -> u64 {
-        self.identity.id
+        self.first.tag.key().id()
     }
 
     /// A handle on another fork of this relation. Every fork exists, and starts empty.
@@ -72,7 +84,8 @@ impl Relation {
         }
     }
 
-    /// The size of this fork now. It costs no system call.
+    /// The size of this fork now. It costs no system call. For that in a view or a long change, see
+    /// [`Backend::pages`](crate::Backend::pages).
     ///
     /// # Errors
     /// [`StaleHandle`](crate::ErrorKind::StaleHandle), or why the run has ended.
@@ -86,7 +99,9 @@ impl Relation {
                 format!("{cause}; open the store again"),
             ));
         }
-        let pages = segment.relations().size(self.first.tag);
+        let (relations, tag) = (segment.relations(), self.first.tag);
+        let is_retired = relations.entry(tag.key()).status().1 == Phase::Retired;
+        let pages = relations.size(tag).filter(|_| !is_retired);
         pages.ok_or_else(|| stale_handle().with_relation(self.name()))
     }
 

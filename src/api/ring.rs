@@ -51,14 +51,11 @@ impl<'b> Ring<'b> {
     /// # Errors
     /// Those of [`Backend::read`].
     pub fn read(&self, block: Block) -> Result<PageRef<'b>> {
-        let share = self.backend.share(
-            block,
-            &Fetch {
-                ring: Some(&self.state),
-                ..Fetch::default()
-            },
-        )?;
-        Ok(self.backend.guard(share))
+        let fetch = Fetch {
+            ring: Some(&self.state),
+            ..Fetch::default()
+        };
+        self.backend.share(block, &fetch)
     }
 
     /// [`Backend::change`], through the ring.
@@ -117,8 +114,13 @@ impl<'b, I: Iterator<Item = Block>> Iterator for ReadStream<'b, I> {
                 .map_err(|error| self.refusal = Some(error))
                 .ok()
         });
-        match self.ahead.next(&backend.pool, self.ring, &mut tags) {
-            Some(shared) => Some(shared.map(|share| backend.guard(share))),
+        let place = |tag| backend.likely_place(tag);
+        match self.ahead.next(&backend.pool, self.ring, &mut tags, place) {
+            Some((tag, fetch)) => {
+                let hit = backend.hit(tag, &fetch).map(|share| Ok(share.into()));
+                let found = hit.unwrap_or_else(|| backend.share_tag(tag, &fetch));
+                Some(found.map(|found| backend.guard(tag, found)))
+            }
             None => self.refusal.take().map(Err),
         }
     }

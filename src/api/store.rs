@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use shmem_layout::{Message, RelationKey, Tag};
 
+use super::lens::not_found;
 use super::session::Session;
 use super::{Backend, Builder, Options, Recorder, Relation};
 use crate::pool::{PoolHandle, stale_handle};
@@ -154,14 +155,8 @@ impl Store {
     pub fn existing_relation(&self, name: &str) -> Result<Relation> {
         self.run.check()?;
         catalog::check_name(name)?;
-        let segment = &self.run.segment;
-        catalog::find(segment, name)
-            .and_then(|key| Relation::new(segment, key))
-            .ok_or_else(|| {
-                let message =
-                    format!("relation {name:?} does not exist; check the name, or create it");
-                Error::new(ErrorKind::NotFound, message).with_relation(name)
-            })
+        let key = catalog::find(&self.run, name)?.ok_or_else(|| not_found(name))?;
+        Ok(Relation::named(&self.run.segment, key, name.to_owned()))
     }
 
     /// Creates an empty relation. Its name can be any text, and never becomes a path. Like a
@@ -171,7 +166,21 @@ impl Store {
     /// [`AlreadyExists`](ErrorKind::AlreadyExists), [`BadName`](ErrorKind::BadName),
     /// [`TooManyRelations`](ErrorKind::TooManyRelations).
     pub fn create_relation(&self, name: &str) -> Result<Relation> {
-        let created = catalog::create(&self.run, name, |key| self.handle(key))?;
+        self.create(name, false)
+    }
+
+    /// Creates a relation whose pages are never logged, for a cache or for scratch work. Changes to
+    /// it are atomic and views see it, as any other. It outlasts the death of any process and a
+    /// clean stop, and it is empty after a crash of the whole group and in a dump.
+    ///
+    /// # Errors
+    /// Those of [`Store::create_relation`].
+    pub fn create_unlogged_relation(&self, name: &str) -> Result<Relation> {
+        self.create(name, true)
+    }
+
+    fn create(&self, name: &str, is_unlogged: bool) -> Result<Relation> {
+        let created = catalog::create(&self.run, name, is_unlogged, |key| self.handle(key))?;
         self.session.note_commit(self.run.head().wal.tail());
         Ok(created)
     }
@@ -181,15 +190,36 @@ impl Store {
     /// # Errors
     /// Only those of every call.
     pub fn relations(&self) -> Result<Vec<Relation>> {
-        self.run.check()?;
         let segment = &self.run.segment;
-        let mut relations: Vec<_> = segment
-            .relations()
-            .live()
-            .filter_map(|(key, _)| Relation::new(segment, key))
-            .collect();
+        let mut relations: Vec<_> = catalog::with_steady_names(&self.run, || {
+            let live = segment.relations().live();
+            live.filter_map(|(key, _)| Relation::new(segment, key))
+                .collect()
+        })?;
         relations.sort_unstable_by(|a, b| a.name().cmp(b.name()));
         Ok(relations)
+    }
+
+    /// Gives a relation another name, durably, and returns a handle with that name. Other handles
+    /// stay good.
+    ///
+    /// # Errors
+    /// [`AlreadyExists`](ErrorKind::AlreadyExists), [`BadName`](ErrorKind::BadName).
+    pub fn rename(&self, relation: &Relation, name: &str) -> Result<Relation> {
+        let key = self.tag_of(relation)?.key();
+        catalog::rename(&self.run, key, name)?;
+        Ok(Relation::named(&self.run.segment, key, name.to_owned()))
+    }
+
+    /// Drops `old` and gives its name to `new`, atomically and durably: the name is never missing.
+    /// Returns a handle on `new` with that name.
+    ///
+    /// # Errors
+    /// [`InvalidInput`](ErrorKind::InvalidInput) if the two are one.
+    pub fn replace(&self, old: &Relation, new: &Relation) -> Result<Relation> {
+        let key = self.tag_of(new)?.key();
+        let name = catalog::replace(&self.run, self.tag_of(old)?.key(), key)?;
+        Ok(Relation::named(&self.run.segment, key, name))
     }
 
     /// Grows a fork to at least `pages`, durably. The new pages read as zeros, and get their
@@ -206,11 +236,21 @@ impl Store {
     /// # Errors
     /// [`Busy`](ErrorKind::Busy), if one is held for longer than `pool_wait`.
     pub fn truncate(&self, relation: &Relation, pages: u64) -> Result<()> {
-        catalog::truncate(&self.run, self.tag_of(relation)?, pages)
+        catalog::truncate(&self.run, self.tag_of(relation)?, None, pages).map(drop)
+    }
+
+    /// [`Store::truncate`], if the fork still has the `seen` pages that the caller found. Says whether
+    /// it had. So a page that somebody appends meanwhile is never lost.
+    ///
+    /// # Errors
+    /// Those of [`Store::truncate`].
+    pub fn truncate_if(&self, relation: &Relation, seen: u64, pages: u64) -> Result<bool> {
+        catalog::truncate(&self.run, self.tag_of(relation)?, Some(seen), pages)
     }
 
     /// Drops a relation with all its forks, durably, and gives its space back. It does not wait
-    /// for those who hold its pages: their guards stay readable, and their commits fail.
+    /// for those who hold its pages: their guards stay readable, and their commits fail. Views keep
+    /// it, and its space, until they end.
     ///
     /// # Errors
     /// Only those of every call.
@@ -230,12 +270,12 @@ impl Store {
     /// Copies each relation under its new name, all as of one moment, durably. The copies appear
     /// whole or not at all, and keep their holes.
     ///
-    /// Readers of the sources go on. A change that starts on a source waits for the copy, and one
-    /// that is already under way fails at commit with the retryable [`Busy`](ErrorKind::Busy).
+    /// It reads through a [view](Store::view), so readers and writers of the sources go on. The copy of an
+    /// unlogged relation is logged.
     ///
     /// # Errors
     /// Those of [`Store::create_relation`], [`DiskFull`](ErrorKind::DiskFull), and
-    /// [`Busy`](ErrorKind::Busy) if a source's page is held for longer than `pool_wait`.
+    /// [`ViewTooOld`](ErrorKind::ViewTooOld).
     pub fn copy_set(&self, pairs: &[(&Relation, &str)]) -> Result<Vec<Relation>> {
         let pairs = pairs
             .iter()
@@ -249,7 +289,16 @@ impl Store {
     /// # Errors
     /// Those of [`Store::create_relation`].
     pub fn build(&self, name: &str) -> Result<Builder> {
-        Builder::new(self, name)
+        Builder::new(self, name, None)
+    }
+
+    /// [`Store::build`], for a relation that [replaces](Store::replace) `old` when it is published.
+    /// Whatever is written to `old` meanwhile goes with it.
+    ///
+    /// # Errors
+    /// [`TooManyRelations`](ErrorKind::TooManyRelations).
+    pub fn build_replacement(&self, old: &Relation) -> Result<Builder> {
+        Builder::new(self, old.name(), Some(self.tag_of(old)?.key()))
     }
 
     /// Makes everything that has been committed so far durable.

@@ -4,9 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use shmem_layout::{RelationKey, Tag};
 
+use crate::change::finish_abandoned_installs;
 use crate::files::control::Control;
 use crate::files::{ForkId, ForkRef, lock, page};
 use crate::io::{AlignedBuffer, DIRECT_ALIGN};
@@ -132,7 +134,10 @@ impl Snapshot {
         self.hold.check()?;
         let batch: Vec<_> = match self.batches {
             _ if self.is_complete => return Ok(None),
-            0 => self.replayed.relations.values().cloned().collect(),
+            0 => (self.replayed.relations.values())
+                .filter(|it| it.shadows.is_none())
+                .cloned()
+                .collect(),
             _ => self.catch_up()?,
         };
         self.is_complete = self.batches > 0 && batch.is_empty();
@@ -153,20 +158,31 @@ impl Snapshot {
     /// that were bulk-built on the way.
     fn catch_up(&mut self) -> Result<Vec<RelationInfo>> {
         let me = &self.hold.0;
-        let tail = me.head().wal.tail();
-        wal::flush(me, tail)?;
-        let mut reader = Reader::new(me.files(), &self.control, self.end..tail);
         let (mut replayed, mut batch_has_changed) = (self.replayed.clone(), self.batches == 1);
-        while let entries = reader.next_batch()?
-            && replayed.note_all(&entries)
-        {
-            let alters_batch =
-                |entry: &Entry| entry.record.alters(|id| self.batch.contains_key(&id));
-            batch_has_changed = batch_has_changed || entries.iter().any(alters_batch);
-        }
-        self.hold.check()?;
-        if reader.position < tail {
-            return Err(wal::damage(me.files(), reader.position, "is damaged"));
+        let mut tail = self.end;
+        loop {
+            let lsns = tail..me.head().wal.tail();
+            tail = lsns.end;
+            wal::flush(me, tail)?;
+            let mut reader = Reader::new(me.files(), &self.control, lsns);
+            while let entries = reader.next_batch()?
+                && replayed.note_all(&entries)
+            {
+                let alters_batch =
+                    |entry: &Entry| entry.record.alters(|id| self.batch.contains_key(&id));
+                batch_has_changed = batch_has_changed || entries.iter().any(alters_batch);
+            }
+            self.hold.check()?;
+            if reader.position < tail {
+                return Err(wal::damage(me.files(), reader.position, "is damaged"));
+            }
+            // Once a long change has been installed, the log has all of it.
+            if !replayed.has_shadows() {
+                break;
+            }
+            if finish_abandoned_installs(&me.run)? {
+                std::thread::sleep(Duration::from_millis(2));
+            }
         }
         // Then its files were as of `end`, and the batches before it were read earlier still.
         if !batch_has_changed {

@@ -1,46 +1,47 @@
 //! The second half of every operation on the catalog. All of it can be killed and run again.
 
 use shmem_layout::{
-    FORKS, Intent, Phase, RelationEntry, RelationKey, Segment, SlotId, Tag, crash_point,
+    FORKS, Fate, Intent, Phase, RelationEntry, RelationKey, Segment, SlotId, Tag, crash_point,
 };
 
+use super::views::is_garbage;
 use crate::files::{ForkId, ForkRef};
 use crate::run::SlotHandle;
 use crate::{Result, wal};
 
-/// Makes the names that `actor` has logged live, and frees the catalog's lock. It never waits.
+/// Carries out in the segment what `actor` has logged, and frees the catalog's lock. It never waits.
 /// `keys` are the entries that `actor` has locked.
-pub(crate) fn settle_names(segment: &Segment, actor: SlotId, keys: &[RelationKey]) {
-    let slot = segment.slot(actor);
-    if slot.intent() == Some(Intent::Publish) && slot.unapplied_record().is_some() {
-        for entry in keys.iter().map(|&key| segment.relations().entry(key)) {
-            if entry.status().1 == Phase::Building {
-                entry.publish();
-                crash_point!("publish.named");
-            }
+pub(crate) fn settle(segment: &Segment, actor: SlotId, keys: &[RelationKey]) {
+    let lock = &segment.head().catalog.lock;
+    if lock.owner() == Some(actor) {
+        if let Some(lsn) = segment.slot(actor).logged_operation() {
+            segment.carry_out_plans(keys, lsn);
         }
+        lock.unlock();
     }
-    segment.head().catalog.lock.unlock_if_held_by(actor);
+    // Readers need not wait for the disk.
+    keys.iter()
+        .for_each(|&key| segment.relations().entry(key).lift_bar_on_readers());
 }
 
 /// Finishes or takes back what `actor` was doing to the entries `keys`, and unlocks them.
 /// `me` is the actor itself, or its reaper.
 pub(crate) fn conclude(me: &SlotHandle, actor: SlotId, keys: &[RelationKey]) -> Result<()> {
     let (segment, slot) = (&me.segment, me.segment.slot(actor));
-    settle_names(segment, actor, keys);
-    if let Some((lsn, intent)) = slot.unapplied_record().zip(slot.intent()) {
-        keys.iter()
-            .try_for_each(|&key| apply(me, intent, key, lsn))?;
+    let entries = || keys.iter().map(|&key| segment.relations().entry(key));
+    settle(segment, actor, keys);
+    if let Some(lsn) = slot.logged_operation() {
+        entries().try_for_each(|entry| free_space(me, entry, lsn))?;
     }
     // Once a bar is lifted the relation moves on, and the record must never be applied again.
     slot.finish_record();
+    slot.set_intent(Some(Intent::Plan));
     crash_point!("catalog.applied");
 
     let mut outcome = Ok(());
-    for entry in keys.iter().map(|&key| segment.relations().entry(key)) {
-        entry.forks.iter().for_each(|fork| fork.lift_bar());
-        entry.set_frozen(false);
-        if matches!(entry.status().1, Phase::Building | Phase::Dropping) {
+    for entry in entries() {
+        entry.end_operation(me.head().wal.tail());
+        if entry.status().1 == Phase::Building || is_garbage(segment, entry) {
             outcome = outcome.and(discard(me, entry));
         }
         entry.lock.unlock();
@@ -50,25 +51,16 @@ pub(crate) fn conclude(me: &SlotHandle, actor: SlotId, keys: &[RelationKey]) -> 
     outcome
 }
 
-fn apply(me: &SlotHandle, intent: Intent, key: RelationKey, lsn: u64) -> Result<()> {
-    let entry = me.segment.relations().entry(key);
-    match intent {
-        Intent::Publish => {}
-        Intent::Extend { fork, pages } => entry.forks[fork].grow(key, pages),
-        Intent::Drop => {
-            entry.condemn();
-            crash_point!("drop.condemned");
-            flush_to_free_space(me, lsn)?;
-        }
-        Intent::Truncate { fork, pages } => {
-            entry.forks[fork].note_truncation(lsn);
-            entry.forks[fork].set_size(key, pages);
-            crash_point!("truncate.sized");
-            flush_to_free_space(me, lsn)?;
-            let _writing = me.writing()?;
-            me.files().shorten(fork_of(entry, fork), pages)?;
-            crash_point!("truncate.shortened");
-        }
+/// Makes a drop or a truncation durable, and only then shortens the files.
+fn free_space(me: &SlotHandle, entry: &RelationEntry, lsn: u64) -> Result<()> {
+    if entry.plan.fate() == Fate::Drop {
+        return flush_to_free_space(me, lsn);
+    }
+    for (fork, pages) in (0..FORKS).filter_map(|fork| Some((fork, entry.plan.cut(fork)?))) {
+        flush_to_free_space(me, lsn)?;
+        let _writing = me.writing()?;
+        me.files().shorten(fork_of(entry, fork), pages)?;
+        crash_point!("truncate.shortened");
     }
     Ok(())
 }

@@ -1,17 +1,18 @@
-//! Copying relations: a bulk build from frozen sources.
+//! Copying relations: a bulk build from a view.
 
 use std::collections::BTreeSet;
-use std::ops::Range;
 use std::sync::Arc;
 
-use shmem_layout::{FORKS, Intent, RelationKey, Tag, crash_point};
+use shmem_layout::{FORKS, RelationKey, Tag, crash_point};
 
-use super::{BulkWriter, Operation, held_too_long, publish, reserve, resident};
+use super::{BulkWriter, Operation, close_view, open_view, operate, written_blocks};
+use crate::checkpoint::await_wal_room;
 use crate::files::page::{self, HEADER_SIZE};
-use crate::files::{ForkRef, merged, pieces};
+use crate::files::{merged, pieces};
 use crate::io::AlignedBuffer;
-use crate::pool::{Fetch, stale_handle};
+use crate::pool::{Fetch, PoolHandle, count_read, is_blank, stale_handle};
 use crate::run::{Run, SlotHandle};
+use crate::view::Moment;
 use crate::{Context, Error, ErrorKind, PAGE_SIZE, Result, wal};
 
 const READ_PAGES: u64 = 256;
@@ -28,98 +29,106 @@ pub(crate) fn copy<T>(
         let message = format!("two copies are to be called {name:?}; choose another name for one");
         return Err(Error::new(ErrorKind::AlreadyExists, message).with_relation(name));
     }
-    let mut operation = Operation::begin(SlotHandle::utility(run)?, Intent::Publish)?;
-    let outcome =
-        copy_in(&mut operation, pairs).and_then(|copies| copies.into_iter().map(open).collect());
-    operation.end(outcome)
+    // The view ends before the operation, whose slot cannot give back what the view kept.
+    let viewer = PoolHandle::new(SlotHandle::utility(run)?);
+    operate(run, |operation| {
+        await_wal_room(operation.me(), None)?;
+        let copies = pairs.iter().map(|(_, name)| operation.plan_creation(name));
+        let copies = copies.collect::<Result<Vec<_>>>()?;
+        let moment = Moment::new(open_view(&viewer)?);
+        crash_point!("copy.viewing");
+        let source = Source {
+            pool: &viewer,
+            moment: &moment,
+        };
+        let copied = (pairs.iter().zip(&copies))
+            .try_for_each(|(&(from, _), &to)| source.copy(from, operation, to));
+        let copied = moment.confirm(&viewer.me, copied);
+        close_view(&viewer.me, moment.lsn);
+        copied?;
+        wal::flush(operation.me(), operation.commit()?)?;
+        copies.into_iter().map(open).collect()
+    })
 }
 
-fn copy_in(operation: &mut Operation, pairs: &[(RelationKey, &str)]) -> Result<Vec<RelationKey>> {
-    // In key order, so that two copies cannot wait for each other.
-    let sources: BTreeSet<_> = pairs.iter().map(|&(source, _)| source).collect();
-    sources
-        .iter()
-        .try_for_each(|&source| operation.lock(source))?;
-    let copies = pairs
-        .iter()
-        .map(|(_, name)| reserve(operation, name))
-        .collect::<Result<Vec<_>>>()?;
+struct Source<'a> {
+    pool: &'a PoolHandle,
+    moment: &'a Moment,
+}
 
-    // The new epoch makes every commit that is on its way look at `frozen` again.
-    let me = operation.me();
-    sources
-        .iter()
-        .for_each(|&source| me.segment.relations().entry(source).set_frozen(true));
-    let frozen_at = wal::under_insert_lock(me, |wal| wal.new_epoch())?;
-    wal::await_applied(me, frozen_at)?;
-    crash_point!("copy.frozen");
-
-    for (&(source, _), &copy) in pairs.iter().zip(&copies) {
-        let mut writer = BulkWriter::new(copy);
-        let mut sizes = [0; FORKS];
-        for (index, size) in sizes.iter_mut().enumerate() {
-            let tag = Tag::new(source, index, 0);
-            let fork = me.files().fork_of(tag).ok_or_else(stale_handle)?;
-            *size = me.segment.relations().size(tag).ok_or_else(stale_handle)?;
-            copy_fork(operation, fork, *size, &mut writer)?;
+impl Source<'_> {
+    fn copy(&self, from: RelationKey, operation: Operation<'_>, to: RelationKey) -> Result<()> {
+        let (me, mut writer, mut sizes) = (operation.me(), BulkWriter::new(to), [0; FORKS]);
+        if !self.moment.has(me, from) {
+            return Err(stale_handle());
         }
-        writer.finish(me, sizes, false)?;
+        for (fork, size) in sizes.iter_mut().enumerate() {
+            let tag = Tag::new(from, fork, 0);
+            *size = self.moment.size(me, tag)?;
+            self.read_fork(tag, *size, |block, page| {
+                writer.write(me, fork, block, &page[HEADER_SIZE..])
+            })?;
+        }
+        writer.finish(me, sizes, false)
     }
-    wal::flush(me, publish(operation)?)?;
-    Ok(copies)
-}
 
-fn copy_fork(
-    operation: &Operation,
-    fork: ForkRef,
-    size: u64,
-    writer: &mut BulkWriter,
-) -> Result<()> {
-    let (me, files) = (operation.me(), operation.me().files());
-    // What is not in the pool by now is on disk, and stays as it is there.
-    let in_pool: Vec<u64> = resident(&operation.pool, fork.tag, 0..size)?
-        .iter()
-        .map(|(tag, _)| tag.block().into())
-        .collect();
-    let is_in_pool = |block: &u64| in_pool.binary_search(block).is_ok();
-    let mut extents: Vec<Range<u64>> = in_pool.iter().map(|&block| block..block + 1).collect();
-    extents.extend(files.extents_of(fork, size)?);
-
-    let mut buffer = AlignedBuffer::zeroed(size.min(READ_PAGES) as usize * PAGE_SIZE);
-    for piece in merged(extents)
-        .into_iter()
-        .flat_map(|extent| pieces(extent, READ_PAGES))
-    {
-        let pages = &mut buffer[..(piece.end - piece.start) as usize * PAGE_SIZE];
-        if !piece.clone().all(|block| is_in_pool(&block)) {
-            let (counters, started) = (me.counters(Context::BulkRead), me.now_ns());
-            files.read_raw(fork.id, piece.start, pages)?;
-            counters.pages_read.add(piece.end - piece.start);
-            counters.read_ns.record(me.now_ns() - started);
+    /// Shows `take` each page that had been written. Most come straight from the files.
+    fn read_fork(
+        &self,
+        tag: Tag,
+        size: u64,
+        mut take: impl FnMut(u32, &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let (me, files, lsn) = (&self.pool.me, self.pool.me.files(), self.moment.lsn);
+        let fork = files.fork_of(tag).ok_or_else(stale_handle)?;
+        let written = written_blocks(self.pool, fork, 0..size)?;
+        let (mut extents, in_pool) = (written.all, written.in_pool);
+        let shadow = self.moment.shadow_of(me, tag.key());
+        if let Some(shadow) = shadow.and_then(|shadow| files.fork_of(tag.in_relation(shadow))) {
+            extents.extend(files.extents_of(shadow, size)?);
         }
-        let mut check = files.checking(fork, piece.clone());
-        for (block, on_disk) in piece.zip(pages.chunks_exact(PAGE_SIZE)) {
-            // A refused commit leaves its pages dirty, so a read can still meet a write and tear.
-            if is_in_pool(&block) || check.check(block, on_disk).is_err() {
-                copy_from_pool(operation, fork.tag.with_block(block as u32), writer)?;
-            } else if page::was_written(on_disk) {
-                writer.write(me, fork.id.index(), block as u32, &on_disk[HEADER_SIZE..])?;
+        if me.segment.relations().fork(tag).truncated_lsn() > lsn {
+            extents.push(0..size);
+        }
+
+        let is_on_disk = |block: &u64| shadow.is_none() && in_pool.binary_search(block).is_err();
+        let mut buffer = AlignedBuffer::zeroed(size.min(READ_PAGES) as usize * PAGE_SIZE);
+        for piece in (merged(extents).into_iter()).flat_map(|extent| pieces(extent, READ_PAGES)) {
+            let pages = &mut buffer[..(piece.end - piece.start) as usize * PAGE_SIZE];
+            if piece.clone().any(|block| is_on_disk(&block)) {
+                let started = me.now_ns();
+                files.read_raw(fork.id, piece.start, pages)?;
+                count_read(me, Context::BulkRead, pages.len() / PAGE_SIZE, started);
+            }
+            let mut check = files.checking(fork, piece.clone());
+            for (block, page) in piece.zip(pages.chunks_exact(PAGE_SIZE)) {
+                // A page that is torn by a write, or has been changed or truncated since, is no use.
+                let is_as_it_was = is_on_disk(&block)
+                    && check.check(block, page).is_ok_and(|found| found <= lsn)
+                    && (page::was_written(page)
+                        || me.segment.relations().fork(tag).truncated_lsn() <= lsn);
+                if !is_as_it_was {
+                    self.read_from_pool(tag.with_block(block as u32), &mut take)?;
+                } else if page::was_written(page) {
+                    take(block as u32, page)?;
+                }
             }
         }
+        Ok(())
     }
-    Ok(())
-}
 
-fn copy_from_pool(operation: &Operation, tag: Tag, writer: &mut BulkWriter) -> Result<()> {
-    let (pool, me) = (&operation.pool, operation.me());
-    let fetch = Fetch {
-        ring: None,
-        deadline: operation.deadline(),
-        foreseen: true,
-    };
-    let shared = pool.share(tag, &fetch).map_err(held_too_long)?;
-    if shared.header().lsn() != 0 || page::was_written(shared.page()) {
-        writer.write(me, tag.fork(), tag.block(), &shared.page()[HEADER_SIZE..])?;
+    fn read_from_pool(&self, tag: Tag, take: impl FnOnce(u32, &[u8]) -> Result<()>) -> Result<()> {
+        let fetch = Fetch {
+            foreseen: true,
+            ..Fetch::default()
+        };
+        let found = self.moment.share(self.pool, tag, &fetch)?;
+        if is_blank(&found.frame) {
+            return Ok(());
+        }
+        // Taking it may wait for the disk, and writers must not wait for that.
+        let page = *found.frame.page();
+        drop(found);
+        take(tag.block(), &page)
     }
-    Ok(())
 }

@@ -2,17 +2,18 @@
 
 use std::sync::Arc;
 
-use shmem_layout::{Intent, Phase, RelationKey, Segment, Unreserved, Waiting, crash_point};
+use shmem_layout::{Fate, Phase, RelationKey, Unreserved, Waiting, crash_point};
 use twox_hash::XxHash3_64;
 
-use super::{Operation, settle_names};
+use super::{Operation, collect, operate};
+use crate::checkpoint::await_wal_room;
 use crate::files::control::RelationInfo;
+use crate::pool::stale_handle;
 use crate::run::{Run, SlotHandle};
 use crate::sys::shm::no_memory;
-use crate::wal::record::Record;
-use crate::{Error, ErrorKind, MAX_NAME_BYTES, Result, wal};
+use crate::{Error, ErrorKind, MAX_NAME_BYTES, Result, view};
 
-fn hash(name: &str) -> u64 {
+pub(super) fn hash(name: &str) -> u64 {
     XxHash3_64::oneshot(name.as_bytes())
 }
 
@@ -27,21 +28,28 @@ pub(crate) fn check_name(name: &str) -> Result<()> {
     Err(Error::new(ErrorKind::BadName, message))
 }
 
-/// The live relation called `name`.
-pub(crate) fn find(segment: &Segment, name: &str) -> Option<RelationKey> {
-    segment.relations().find(name, hash(name))
-}
-
-fn check_unused(segment: &Segment, name: &str) -> Result<()> {
-    if find(segment, name).is_none() {
-        return Ok(());
+/// What `look` makes of the names at one moment.
+pub(crate) fn with_steady_names<T>(run: &Arc<Run>, look: impl Fn() -> T) -> Result<T> {
+    run.check()?;
+    if let Some(found) = run.segment.relations().if_names_are_steady(&look) {
+        return Ok(found);
     }
-    let message = format!("relation {name:?} already exists; drop it, or choose another name");
-    Err(Error::new(ErrorKind::AlreadyExists, message).with_relation(name))
+    let me = SlotHandle::utility(run)?;
+    let _catalog = me.lock(&me.head().catalog.lock, Waiting::Catalog)?;
+    Ok(look())
 }
 
-fn reserve_entry(me: &SlotHandle, name: &str, id: u64) -> Result<RelationKey> {
-    let limit = me.segment.geometry().relations;
+/// The live relation called `name`.
+pub(crate) fn find(run: &Arc<Run>, name: &str) -> Result<Option<RelationKey>> {
+    with_steady_names(run, || run.segment.relations().find(name, hash(name)))
+}
+
+pub(super) fn name_is_taken(name: &str) -> Error {
+    let message = format!("relation {name:?} already exists; drop it, or choose another name");
+    Error::new(ErrorKind::AlreadyExists, message).with_relation(name)
+}
+
+fn take_entry(me: &SlotHandle, name: &str, id: u64, limit: usize) -> Result<RelationKey> {
     let (relations, provide) = (me.segment.relations(), |entry: &_| {
         me.segment.provide(entry)
     });
@@ -60,15 +68,15 @@ fn reserve_entry(me: &SlotHandle, name: &str, id: u64) -> Result<RelationKey> {
     })
 }
 
-/// Starts a relation that nobody else can find until [`publish`].
-pub(crate) fn reserve(operation: &mut Operation, name: &str) -> Result<RelationKey> {
-    check_name(name)?;
-    let me = &operation.pool.me;
-    let catalog = &me.head().catalog;
-    let _catalog = me.lock(&catalog.lock, Waiting::Catalog)?;
-    check_unused(&me.segment, name)?;
-    let key = reserve_entry(me, name, catalog.next_id())?;
-    operation.keys.push(key);
+/// Starts a relation that nobody else can find. The caller holds the catalog's lock.
+pub(super) fn reserve_entry(
+    operation: Operation<'_>,
+    name: &str,
+    limit: usize,
+) -> Result<RelationKey> {
+    let (me, catalog) = (operation.me(), &operation.me().head().catalog);
+    let key = take_entry(me, name, catalog.next_id(), limit)?;
+    operation.note_locked(key);
     crash_point!("create.reserved");
     // Only now, so that a checkpoint takes no file of this id for an orphan.
     catalog.issue_below(key.id() + 1);
@@ -79,52 +87,103 @@ pub(crate) fn reserve(operation: &mut Operation, name: &str) -> Result<RelationK
     Ok(key)
 }
 
-/// Names every relation that the operation has reserved, in one record, and returns its LSN.
-/// Their files are durable already.
-pub(crate) fn publish(operation: &Operation) -> Result<u64> {
-    let me = operation.me();
-    let entries = operation
-        .keys
-        .iter()
-        .map(|&key| (me.segment.relations().entry(key), key));
-    let built = entries.filter(|(entry, _)| entry.status().1 == Phase::Building);
-    let relations: Vec<_> = built
-        .filter_map(|(entry, key)| RelationInfo::of(entry, key))
-        .collect();
+impl Operation<'_> {
+    /// Starts a relation that nobody else can find. Views give way to it, if the dropped relations
+    /// that they keep fill the table.
+    fn reserve(self, name: &str) -> Result<RelationKey> {
+        let (me, segment) = (self.me(), &self.me().segment);
+        loop {
+            let catalog = me.lock(&me.head().catalog.lock, Waiting::Catalog)?;
+            let reserved = reserve_entry(self, name, segment.geometry().relations);
+            drop(catalog);
+            let is_retired =
+                |(_, entry): (_, &shmem_layout::RelationEntry)| entry.status().1 == Phase::Retired;
+            let is_full =
+                (reserved.as_ref()).is_err_and(|error| error.kind() == ErrorKind::TooManyRelations);
+            if !(is_full
+                && segment.relations().in_use().any(is_retired)
+                && view::expire_oldest(segment))
+            {
+                return reserved;
+            }
+            collect(&SlotHandle::utility(&me.run)?);
+        }
+    }
 
-    // `settle_names` frees it, for us or for our reaper.
-    me.lock(&me.head().catalog.lock, Waiting::Catalog)?.keep();
-    let unused = relations
-        .iter()
-        .try_for_each(|relation| check_unused(&me.segment, &relation.name));
-    let logged = unused.and_then(|()| wal::log(me, &Record::Publish(relations)));
-    crash_point!("publish.logged");
-    settle_names(&me.segment, me.id, &operation.keys);
-    logged
+    /// Plans a new relation. Whatever files it is given must be durable before the commit.
+    pub fn plan_creation(self, name: &str) -> Result<RelationKey> {
+        check_name(name)?;
+        match self.find(name)? {
+            Some(_) => Err(name_is_taken(name)),
+            None => self.plan_creation_over(name),
+        }
+    }
+
+    /// [`Self::plan_creation`], under a name that is only free by the time of the commit.
+    pub fn plan_creation_over(self, name: &str) -> Result<RelationKey> {
+        (self.reserve(name)).inspect(|&key| self.entry(key).plan.set_fate(Fate::Publish))
+    }
+
+    /// Starts a shadow for a relation that is locked.
+    pub fn reserve_shadow(self, key: RelationKey) -> Result<RelationKey> {
+        let target = self.entry(key);
+        let shadow = self.reserve(&target.name(key).ok_or_else(stale_handle)?)?;
+        self.entry(shadow).set_shadowed(key);
+        self.entry(shadow).set_unlogged(target.is_unlogged());
+        Ok(shadow)
+    }
+
+    /// Plans another name for a relation that is locked.
+    pub fn plan_rename(self, key: RelationKey, name: &str) -> Result<()> {
+        check_name(name)?;
+        if self.name_of(key).is_none_or(|now| now != name) {
+            if self.find(name)?.is_some() {
+                return Err(name_is_taken(name));
+            }
+            self.entry(key).plan_name(name);
+        }
+        Ok(())
+    }
 }
 
 /// Creates an empty relation, and calls `open` on it before anyone can drop it.
 pub(crate) fn create<T>(
     run: &Arc<Run>,
     name: &str,
+    is_unlogged: bool,
     open: impl Fn(RelationKey) -> Result<T>,
 ) -> Result<T> {
-    let mut operation = Operation::begin(SlotHandle::utility(run)?, Intent::Publish)?;
-    let created =
-        reserve(&mut operation, name).and_then(|key| publish(&operation).and_then(|_| open(key)));
-    operation.end(created)
+    operate(run, |operation| {
+        await_wal_room(operation.me(), None)?;
+        let key = operation.plan_creation(name)?;
+        operation.entry(key).set_unlogged(is_unlogged);
+        operation.commit().and_then(|_| open(key))
+    })
 }
 
-/// Enters a relation that recovery found, before anyone else is running.
-pub(crate) fn install(me: &SlotHandle, relation: &RelationInfo) -> Result<RelationKey> {
-    let key = reserve_entry(me, &relation.name, relation.id)?;
-    let entry = me.segment.relations().entry(key);
-    entry
-        .forks
-        .iter()
-        .zip(relation.pages)
-        .for_each(|(fork, pages)| fork.set_size(key, pages));
-    entry.publish();
+/// Enters a relation that recovery found, before anyone else is running. A shadow comes after the
+/// relation that it has `shadowed`.
+pub(crate) fn install(
+    me: &SlotHandle,
+    relation: &RelationInfo,
+    shadowed: Option<RelationKey>,
+) -> Result<RelationKey> {
+    let relations = me.segment.relations();
+    let key = take_entry(
+        me,
+        &relation.name,
+        relation.id,
+        me.segment.geometry().relations,
+    )?;
+    let entry = relations.entry(key);
+    (entry.forks.iter().zip(relation.pages)).for_each(|(fork, pages)| fork.set_size(key, pages));
+    entry.set_unlogged(relation.is_unlogged);
+    if let Some(target) = shadowed {
+        entry.set_shadowed(target);
+        relations.entry(target).cast_shadow(key);
+    }
+    // Before every view of this run.
+    entry.publish(1);
     entry.lock.unlock();
     Ok(key)
 }

@@ -1,16 +1,15 @@
 //! Pages joining and leaving a change.
 
-use shmem_layout::{OwnedFrame, Tag, Waiting};
+use shmem_layout::{OwnedFrame, Phase, RelationKey, SharedFrame, Tag, Waiting};
 
-use super::OpenChange;
 use super::edits::Edits;
 use super::page::ChangedPage;
+use super::{Changes, OpenChange, finish_install};
 use crate::checkpoint::await_wal_room;
-use crate::files::page;
 use crate::files::space::Zeroing;
-use crate::pool::{Fetch, Purpose, stale_handle};
+use crate::pool::{Fetch, Purpose, is_unwritten, stale_handle};
 use crate::run::SlotHandle;
-use crate::{Error, ErrorKind, MAX_CHANGE_PAGES, MAX_PAGES, Result};
+use crate::{Error, ErrorKind, MAX_CHANGE_PAGES, MAX_PAGES, PAYLOAD_SIZE, Result};
 
 /// Appenders reserve as much space again as there is, within these bounds. Below the first,
 /// a relation is too small to be worth it.
@@ -21,11 +20,62 @@ impl OpenChange<'_> {
     #[inline(always)]
     pub fn add(&self, tag: Tag, fetch: &Fetch<'_>) -> Result<ChangedPage<'_>> {
         self.wait_until_admitted(tag, fetch)?;
-        let frame = match self.pool.own_if_resident(tag, fetch) {
-            Some(frame) => frame,
-            None => self.pool.own(tag, Purpose::Existing, fetch)?,
-        };
+        // A claim that may be given up must first look for readers.
+        if fetch.deadline.is_none()
+            && let Some(frame) = self.pool.own_if_resident(tag, fetch)
+        {
+            return Ok(self.hold(frame, Edits::default()));
+        }
+        let frame = self.pool.own(tag, Purpose::Existing, fetch)?;
         Ok(self.hold(frame, Edits::default()))
+    }
+
+    /// Adds the page that `shared` has, or gives that back if it would take a wait.
+    pub fn try_upgrade<'c>(
+        &'c self,
+        shared: SharedFrame<'c>,
+        fetch: &Fetch<'_>,
+    ) -> Result<std::result::Result<ChangedPage<'c>, SharedFrame<'c>>> {
+        match self.wait_until_admitted(shared.header().tag(), fetch) {
+            Err(error) if error.is_retryable() => return Ok(Err(shared)),
+            admitted => admitted?,
+        }
+        let upgraded = self.pool.guards.try_upgrade(shared);
+        Ok(upgraded.map(|frame| self.hold(frame, Edits::default())))
+    }
+
+    pub fn holds(&self, tag: Tag) -> bool {
+        self.frames.holds(tag)
+    }
+
+    /// Another handle on a page that the change holds.
+    pub fn again(&mut self, tag: Tag) -> Option<ChangedPage<'_>> {
+        let pool = self.pool;
+        self.frames
+            .again(tag)
+            .map(|held| ChangedPage { pool, held })
+    }
+
+    /// Adds a page as zeros, whatever it holds, without reading it.
+    pub fn add_overwritten(&self, tag: Tag, fetch: &Fetch<'_>) -> Result<ChangedPage<'_>> {
+        self.wait_until_admitted(tag, fetch)?;
+        let frame = self.pool.own(tag, Purpose::Overwrite, fetch)?;
+        if frame.header().state().is_valid() {
+            let mut page = self.hold(frame, Edits::default());
+            match page.edit(0..PAYLOAD_SIZE) {
+                Ok(payload) => payload.fill(0),
+                Err(error) => return self.release(page).and(Err(error)),
+            }
+            page.held.notes().is_new = true;
+            return Ok(page);
+        }
+        let (mut edits, block) = (Edits::of_new_page(), u64::from(tag.block()));
+        let size = self.pool.me.segment.relations().size(tag);
+        edits.is_unread = Some(block) < size;
+        if Some(block) == size {
+            reserve_space(&self.pool.me, tag, fetch)?;
+        }
+        Ok(self.hold(frame, edits))
     }
 
     /// Adds a page that has never been written, as zeros.
@@ -71,7 +121,7 @@ impl OpenChange<'_> {
     ) -> Result<Option<ChangedPage<'_>>> {
         self.wait_until_admitted(tag, fetch)?;
         let frame = self.pool.own(tag, Purpose::New, fetch)?;
-        if frame.header().lsn() != 0 || page::was_written(frame.page()) {
+        if !is_unwritten(frame.header(), frame.page()) {
             return Ok(None);
         }
         if appends && !frame.header().state().is_valid() {
@@ -88,17 +138,14 @@ impl OpenChange<'_> {
             0 => {
                 self.pool.back_off(fetch);
                 await_wal_room(me, fetch.deadline)?;
-                let entry = me.segment.relations().entry(tag.key());
-                let thawed = || (!entry.is_frozen()).then_some(());
-                if thawed().is_none() {
-                    me.wait(
-                        Waiting::Relation(tag.key().index()),
-                        &entry.lock.bell,
-                        fetch.deadline,
-                        thawed,
-                    )?;
+                if let Some(key) = self.changes.refused_by.take() {
+                    // That relation may be gone, and no part of this change.
+                    let _ = await_thaw(me, key, fetch);
                 }
-                Ok(())
+                match me.segment.relations().entry(tag.key()).is_frozen() {
+                    true => await_thaw(me, tag.key(), fetch),
+                    false => Ok(()),
+                }
             }
             MAX_CHANGE_PAGES => {
                 let message = format!(
@@ -106,7 +153,7 @@ impl OpenChange<'_> {
                 );
                 Err(Error::new(ErrorKind::TooLarge, message))
             }
-            _ => Ok(()),
+            _ => check_not_frozen(me, self.changes, tag.key(), true),
         }
     }
 
@@ -135,6 +182,73 @@ impl OpenChange<'_> {
         self.lsn_seen.update(|seen| seen.max(page.header().lsn()));
         page.held.release();
         Ok(())
+    }
+}
+
+/// Fails if somebody else has taken the relation, or if it `must_exist` and has been dropped.
+#[inline(always)]
+pub(super) fn check_not_frozen(
+    me: &SlotHandle,
+    changes: &Changes,
+    key: RelationKey,
+    must_exist: bool,
+) -> Result<()> {
+    let entry = me.segment.relations().entry(key);
+    if !entry.is_frozen() && entry.has_id_of(key) {
+        return Ok(());
+    }
+    check_frozen(me, changes, key, must_exist)
+}
+
+#[cold]
+fn check_frozen(
+    me: &SlotHandle,
+    changes: &Changes,
+    key: RelationKey,
+    must_exist: bool,
+) -> Result<()> {
+    let entry = me.segment.relations().entry(key);
+    let is_ours = entry.lock.owner() == Some(me.id);
+    match entry.status() {
+        (found, Phase::Live | Phase::Building) if found == key && is_ours => Ok(()),
+        (found, Phase::Live) if found == key => {
+            changes.refused_by.set(Some(key));
+            let message = "a long change or a truncation has taken a relation of this change; \
+                           drop the change and try again";
+            Err(Error::new(ErrorKind::Busy, message))
+        }
+        _ if must_exist => Err(stale_handle()),
+        _ => Ok(()),
+    }
+}
+
+/// Waits until the relation takes our changes. If a long change is to be installed in it and nobody
+/// is doing that, we do, since we would have to wait for it anyway.
+#[cold]
+fn await_thaw(me: &SlotHandle, key: RelationKey, fetch: &Fetch<'_>) -> Result<()> {
+    let entry = me.segment.relations().entry(key);
+    if entry.exists(key) && entry.lock.owner() == Some(me.id) {
+        return Ok(());
+    }
+    let is_live = || entry.status() == (key, Phase::Live);
+    let is_abandoned = || entry.shadow().is_some() && entry.lock.owner().is_none();
+    loop {
+        let settled = || match is_live() && entry.is_frozen() {
+            true if fetch.deadline.is_none() && is_abandoned() => Some(false),
+            true => None,
+            false => Some(true),
+        };
+        let waiting = Waiting::Relation(key.index());
+        match me.wait(waiting, &entry.lock.bell, fetch.deadline, settled) {
+            Ok(true) => return is_live().then_some(()).ok_or_else(stale_handle),
+            Ok(false) => finish_install(&me.run, key)?,
+            Err(error) => {
+                if is_abandoned() {
+                    super::hand_over_installs(&me.run);
+                }
+                return Err(error);
+            }
+        }
     }
 }
 

@@ -1,21 +1,18 @@
 //! Committing a change.
 
-use std::convert::Infallible;
-
 use shmem_layout::crash_point;
 
 use super::OpenChange;
-
+use super::acquire::check_not_frozen;
 use crate::files::page::HEADER_SIZE;
-use crate::pool::stale_handle;
 use crate::wal::record::Draft;
-use crate::{Error, ErrorKind, Result, sys, wal};
+use crate::{Result, sys, wal};
 
 const BETWEEN_WATCHES_NS: u64 = 50_000_000;
 
 /// Counts of the pages in a record.
 #[derive(Default)]
-struct Tally {
+pub(super) struct Tally {
     images: u64,
     first_changes: u64,
 }
@@ -23,21 +20,30 @@ struct Tally {
 impl OpenChange<'_> {
     /// Logs the change and makes it visible. After an error it is rolled back.
     #[inline]
-    pub fn commit(mut self) -> Result<u64> {
+    pub fn commit(self) -> Result<u64> {
+        self.commit_as_of(None)
+    }
+
+    /// [`Self::commit`] for a change that views have seen since the LSN `as_of`.
+    #[inline]
+    pub(super) fn commit_as_of(mut self, as_of: Option<u64>) -> Result<u64> {
         let (me, changes) = (&self.pool.me, self.changes);
         if !self.frames.mark_changed(|edits| !edits.is_empty()) {
-            let lsn = self.latest_lsn_seen();
+            let lsn = self.latest_lsn_seen()?;
             changes.last_commit.update(|last| last.max(lsn));
             return Ok(lsn);
         }
         crash_point!("commit.dirtied");
 
         let draft = &mut *changes.draft.borrow_mut();
-        let (lsn, tally) = loop {
-            let epoch = me.head().wal.epoch();
+        let epoch = me.head().wal.epoch();
+        let (lsn, tally) = if me.segment.may_have_views() {
+            self.log_beside_views(draft, as_of, false)?
+        } else {
             let tally = self.build_record(draft)?;
-            if let Some(lsn) = wal::insert(me, draft, epoch)? {
-                break (lsn, tally);
+            match wal::insert(me, draft, epoch)? {
+                Some(lsn) => (lsn, tally),
+                None => self.log_beside_views(draft, as_of, true)?,
             }
         };
         crash_point!("commit.logged");
@@ -61,33 +67,33 @@ impl OpenChange<'_> {
     }
 
     /// Flushing this makes durable all that the change has seen.
-    fn latest_lsn_seen(&mut self) -> u64 {
-        let mut lsn = self.lsn_seen.get();
-        let Ok(()) = self.frames.try_for_each(|header, _, _| {
+    fn latest_lsn_seen(&mut self) -> Result<u64> {
+        let (me, mut lsn) = (&self.pool.me, self.lsn_seen.get());
+        self.frames.try_for_each(|header, _, _| {
             lsn = lsn.max(header.lsn());
-            Ok::<_, Infallible>(())
-        });
-        lsn
+            check_not_frozen(me, self.changes, header.tag().key(), false)
+        })?;
+        Ok(lsn)
     }
 
-    #[inline]
-    fn build_record(&mut self, draft: &mut Draft) -> Result<Tally> {
+    #[inline(always)]
+    pub(super) fn build_record(&mut self, draft: &mut Draft) -> Result<Tally> {
         let me = &self.pool.me;
         let (relations, redo) = (me.segment.relations(), me.head().wal.redo());
         let mut tally = Tally::default();
         draft.start_change();
         self.frames.try_for_each(|header, page, edits| {
+            let (tag, payload) = (header.tag(), &page[HEADER_SIZE..]);
+            check_not_frozen(me, self.changes, tag.key(), !edits.is_empty())?;
             if edits.is_empty() {
                 return Ok(());
             }
-            let (tag, payload) = (header.tag(), &page[HEADER_SIZE..]);
-            relations.size(tag).ok_or_else(stale_handle)?;
-            if relations.entry(tag.key()).is_frozen() {
-                let message = "a relation in this change is being copied; try again";
-                return Err(Error::new(ErrorKind::Busy, message));
-            }
             let sum = edits.sum(payload, header.sum());
             header.set_pending_sum(sum);
+            // The record still orders the change among views, and commits it for a reaper.
+            if !relations.entry(tag.key()).is_logged() {
+                return Ok(());
+            }
             if edits.is_new {
                 draft.push_image(tag, payload, sum);
             } else {

@@ -13,8 +13,10 @@ const _: () = assert!(PAYLOAD_SIZE.is_multiple_of(WORD) && ROWS <= u32::BITS as 
 /// A change's notes on one page.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Edits {
-    /// The page has never been written, and is logged against zeros.
+    /// The page is new or overwritten, and is logged against zeros.
     pub is_new: bool,
+    /// It is overwritten, and what it held is on disk alone.
+    pub is_unread: bool,
     /// What the touched words added to the sum before the change.
     old_terms: u64,
     /// A bit for each row that is not zero.

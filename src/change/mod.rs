@@ -6,20 +6,30 @@
 //! ```
 //!
 //! A reaper can finish either from the segment alone: see `Segment::release_dead_slot`.
+//! A long change is made of such short ones: see `long`, `long_commit` and `install`.
 
 mod acquire;
+mod beside_views;
+mod block_set;
 mod commit;
 mod edits;
+mod install;
+mod long;
+mod long_commit;
 mod page;
+mod readers;
 
 use std::cell::{Cell, RefCell};
 
-use shmem_layout::{ChangeState, HeldFrames};
+use shmem_layout::{ChangeState, HeldFrames, RelationKey};
 
 use self::edits::Edits;
+pub(crate) use self::install::{finish_abandoned_installs, finish_install, hand_over_installs};
+pub(crate) use self::long::LongState;
 pub(crate) use self::page::ChangedPage;
 use crate::pool::PoolHandle;
 use crate::run::SlotHandle;
+use crate::view::Kept;
 use crate::wal::record::Draft;
 use crate::{Error, ErrorKind, Result};
 
@@ -28,6 +38,9 @@ use crate::{Error, ErrorKind, Result};
 pub(crate) struct Changes {
     state: ChangeState<Edits>,
     draft: RefCell<Draft>,
+    kept: RefCell<Kept>,
+    /// A relation that refused the last change. The next waits for it while it holds nothing.
+    refused_by: Cell<Option<RelationKey>>,
     /// When a commit should next make sure that the group has a supervisor.
     next_watch_ns: Cell<u64>,
     last_commit: Cell<u64>,
@@ -38,6 +51,8 @@ impl Changes {
         Self {
             state: ChangeState::new(me.segment.clone(), me.id),
             draft: RefCell::default(),
+            kept: RefCell::default(),
+            refused_by: Cell::new(None),
             next_watch_ns: Cell::new(0),
             last_commit: Cell::new(0),
         }

@@ -37,10 +37,10 @@ pub(crate) fn checkpoint(
     wal::flush(me, redo)?;
     wal::await_applied(me, redo)?;
 
-    let written = pages::write_dirty(me, writeback, &pace);
+    let written = pages::write_dirty(me, writeback, &pace, clean);
     writeback.finish(me).and(written)?;
     crash_point!("checkpoint.pages_written");
-    let catalog = sync::sync_files(me, previous, &pace)?;
+    let catalog = sync::sync_files(me, previous, &pace, clean)?;
     crash_point!("checkpoint.files_synced");
 
     let wal_end = head.wal.tail();

@@ -1,17 +1,32 @@
 //! Writing the pages that a checkpoint owes, in order.
 
-use shmem_layout::{FrameId, FrameState, Tag, Waiting};
+use shmem_layout::{Frame, FrameId, FrameState, Phase, Tag, Waiting};
 
 use super::Pace;
 use crate::run::SlotHandle;
 use crate::writeback::{WriteRequest, Writeback};
 use crate::{Context, Result, Writer};
 
-/// Returns once every page that is dirty now has been written, or a write has failed. The caller finishes
+/// Returns once every page that is dirty now and must last has been written, or a write has failed. The caller finishes
 /// the writes that are still in flight.
-pub(super) fn write_dirty(me: &SlotHandle, writeback: &mut Writeback, pace: &Pace) -> Result<()> {
+pub(super) fn write_dirty(
+    me: &SlotHandle,
+    writeback: &mut Writeback,
+    pace: &Pace,
+    is_closing: bool,
+) -> Result<()> {
     let segment = &me.segment;
-    let owed = segment.frames().filter(|(_, frame)| frame.mark_owed());
+    let must_last = |tag: Tag| {
+        let entry = segment.relations().entry(tag.key());
+        match entry.status() {
+            (key, Phase::Live) if key == tag.key() => is_closing || !entry.is_unlogged(),
+            // Writing a dropped relation's page only cleans its frame.
+            _ => !entry.exists(tag.key()),
+        }
+    };
+    let is_owed =
+        |frame: &Frame| frame.state().is_dirty() && must_last(frame.tag()) && frame.mark_owed();
+    let owed = segment.frames().filter(|(_, frame)| is_owed(frame));
     let mut owed: Vec<(Tag, FrameId)> = owed.map(|(id, frame)| (frame.tag(), id)).collect();
     owed.sort_unstable();
     let request = |tag, frame| WriteRequest {

@@ -31,7 +31,12 @@ impl Taken<'_> {
 }
 
 /// Syncs what has changed and removes orphans. Returns a control file with the catalog filled in.
-pub(super) fn sync_files(me: &SlotHandle, previous: &Control, pace: &Pace) -> Result<Control> {
+pub(super) fn sync_files(
+    me: &SlotHandle,
+    previous: &Control,
+    pace: &Pace,
+    is_closing: bool,
+) -> Result<Control> {
     let (head, files) = (me.head(), me.files());
 
     let mut control = Control::default();
@@ -40,15 +45,20 @@ pub(super) fn sync_files(me: &SlotHandle, previous: &Control, pace: &Pace) -> Re
     let (mut forks, mut in_use) = (HashMap::new(), HashSet::new());
     for (_, entry) in me.segment.relations().used() {
         let (key, phase) = entry.status();
-        if phase != Phase::Free {
-            in_use.insert(key.id());
-        }
-        let Some(relation) = (phase == Phase::Live)
-            .then(|| RelationInfo::of(entry, key))
-            .flatten()
-        else {
+        match phase {
+            Phase::Free => continue,
+            // No view outlasts the run.
+            Phase::Retired | Phase::Scratch if is_closing => continue,
+            _ => in_use.insert(key.id()),
+        };
+        let is_recorded = matches!(phase, Phase::Live | Phase::Shadow);
+        let Some(relation) = RelationInfo::of(entry, key).filter(|_| is_recorded) else {
             continue;
         };
+        if relation.is_unlogged && !is_closing {
+            control.relations.push(relation.after_a_crash());
+            continue;
+        }
         for (index, state) in entry
             .forks
             .iter()

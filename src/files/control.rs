@@ -3,7 +3,7 @@
 //! ```text
 //!  "MPCONTRL" | version u32 | flags u32 | store id u128 | WAL file size | redo | WAL end | next id
 //!  count u32, then each run:       number | start | salt | end of the log before it | time | flags u32
-//!  count u32, then each relation:  id | pages of each fork (4) | name length u8 | name
+//!  count u32, then each relation:  id and flags | the id that it shadows, if flagged | pages of each fork (4) | name length u8 | name
 //!  count u32, then each file:      id * 4 + fork | segment u32 | synced pages u32
 //!  checksum
 //! ```
@@ -27,6 +27,9 @@ pub(crate) const MAGIC: &[u8] = b"MPCONTRL";
 pub(crate) const VERSION: u32 = 2;
 pub(crate) const CLEAN: u32 = 1;
 const BRANCH: u32 = 1;
+/// Flags in the word of a relation's id.
+const UNLOGGED: u64 = 1 << 63;
+const SHADOW: u64 = 1 << 62;
 /// How many runs the history keeps, beyond those whose log recovery still needs.
 const HISTORY: usize = 64;
 /// Far beyond any real LSN or id, and far enough below overflow.
@@ -43,6 +46,10 @@ pub struct RelationInfo {
     pub name: String,
     /// The size of each fork, by [`Fork::index`](crate::Fork::index).
     pub pages: [u64; 4],
+    /// Whether it is [unlogged](crate::Store::create_unlogged_relation). A snapshot has it empty.
+    pub is_unlogged: bool,
+    /// The id of the relation in which a long change is to install its pages.
+    pub(crate) shadows: Option<u64>,
 }
 
 const _: () = assert!(FORKS == 4, "the formats and `RelationInfo` have four sizes");
@@ -56,27 +63,49 @@ impl RelationInfo {
         }
         Some(Self {
             id: key.id(),
+            is_unlogged: entry.is_unlogged(),
+            shadows: entry.shadowed().map(RelationKey::id),
+            // It comes last, and so vouches for the rest.
             name: entry.name(key)?,
             pages,
         })
     }
 
+    /// What is left of it, unless the group stops cleanly.
+    pub(crate) fn after_a_crash(self) -> Self {
+        let pages = if self.is_unlogged { [0; 4] } else { self.pages };
+        Self { pages, ..self }
+    }
+
     pub(crate) fn encode(&self, into: &mut Vec<u8>) {
-        into.extend(self.id.to_le_bytes());
+        let flags = UNLOGGED * u64::from(self.is_unlogged) + self.shadows.map_or(0, |_| SHADOW);
+        into.extend((self.id | flags).to_le_bytes());
+        into.extend(self.shadows.iter().flat_map(|id| id.to_le_bytes()));
         into.extend(self.pages.iter().flat_map(|pages| pages.to_le_bytes()));
         into.push(self.name.len() as u8);
         into.extend(self.name.as_bytes());
     }
 
     pub(crate) fn decode(fields: &mut Fields<'_>) -> Option<Self> {
-        let id = number(fields)?;
+        let word = fields.u64()?;
+        let id = Some(word & !(UNLOGGED | SHADOW)).filter(|&id| id < NUMBER_MAX)?;
+        let shadows = match word & SHADOW {
+            0 => None,
+            _ => Some(number(fields)?),
+        };
         let mut pages = [0; 4];
         for size in &mut pages {
             *size = fields.u64().filter(|&pages| pages <= MAX_PAGES)?;
         }
         let len = fields.u8().filter(|&len| len > 0)?;
         let name = str::from_utf8(fields.bytes(len.into())?).ok()?.to_owned();
-        Some(Self { id, name, pages })
+        Some(Self {
+            id,
+            name,
+            pages,
+            is_unlogged: word & UNLOGGED != 0,
+            shadows,
+        })
     }
 }
 

@@ -6,6 +6,7 @@
 
 pub(crate) mod directory;
 mod health;
+mod holdings;
 mod inbox;
 mod keeper;
 mod launch;
@@ -30,6 +31,7 @@ mod takeover;
 mod temporary;
 mod worker;
 
+pub use self::holdings::{LockStatus, ViewStatus};
 pub(crate) use self::look::keep_vacant;
 pub(crate) use self::open::open;
 pub(crate) use self::serve::serve;

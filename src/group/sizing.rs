@@ -76,6 +76,8 @@ impl Sizing {
             slots: FIXED_SLOTS + settings.size(Key::MaxBackends),
             relations: settings.size(Key::MaxRelations),
             wal_ring: settings.size(Key::WalBufferSize),
+            old_versions: settings.size(Key::MaxVersionSize) / PAGE_SIZE,
+            locks: settings.size(Key::MaxLocks),
         };
         let plan = shm::Plan {
             geometry,

@@ -5,6 +5,7 @@ use std::path::Path;
 use shmem_layout::{Head, Milestone, Segment, SlotId, Tenancy, Waiting};
 
 use super::health;
+use super::holdings::{LockStatus, ViewStatus};
 use super::lock_file::Record;
 use super::run_id::{GATE_ALONE, RunId};
 use super::store_lock::StoreLock;
@@ -63,6 +64,10 @@ pub struct Status {
     pub blocker: Option<Blocker>,
     /// The roles that are failing.
     pub failures: Vec<Failure>,
+    /// The open views, oldest first.
+    pub views: Vec<ViewStatus>,
+    /// The locks on users' keys, and the requests that wait, by key.
+    pub locks: Vec<LockStatus>,
 }
 
 /// A role whose process, or whose work, has failed and has not succeeded since.
@@ -128,6 +133,8 @@ pub fn status(dir: impl AsRef<Path>) -> Result<Status> {
         segment_bytes: 0,
         blocker: None,
         failures: Vec::new(),
+        views: Vec::new(),
+        locks: Vec::new(),
     };
     let store_lock = StoreLock::peek(dir.as_ref())?;
     status.restarts = Record::read(&store_lock.dir).restarts;
@@ -170,6 +177,8 @@ pub fn status(dir: impl AsRef<Path>) -> Result<Status> {
         segment_bytes: shared.bytes(),
         blocker: find_blocker(segment),
         failures: find_failures(head),
+        views: ViewStatus::of_all(segment),
+        locks: LockStatus::of_all(segment),
         restarts: head.run.restarts(),
         ..status
     })
@@ -229,6 +238,10 @@ fn describe(waiting: Waiting) -> &'static str {
         Waiting::Catalog => "the catalog lock",
         Waiting::Checkpoint => "a checkpoint",
         Waiting::FreeFrame => "a free frame",
+        Waiting::Admission(_) => "a long change's commit",
+        Waiting::OldVersions => "the index of old versions",
+        Waiting::LockTable => "the table of locks",
+        Waiting::Lock(_) => "a user's lock",
         Waiting::Resize => "a resize of the pool",
     }
 }

@@ -73,6 +73,21 @@ fn findings(run: &Run) -> Vec<String> {
             format_args!("{id:?} has not applied its record"),
         );
     }
+    let is_vacant = |id| segment.slot(id).tenancy() == Tenancy::Vacant;
+    flag(
+        segment.viewers().any(is_vacant),
+        format_args!("a vacant slot has a view"),
+    );
+    let mut requests = (segment.lock_requests().items()).filter_map(|request| request.standing());
+    flag(
+        requests.any(|it| is_vacant(it.slot)),
+        format_args!("a vacant slot has a lock"),
+    );
+    let mut versions = segment.old_versions().items();
+    flag(
+        versions.any(|it| it.lsns().is_none()),
+        format_args!("an old version is pending"),
+    );
     let partitions = segment
         .table()
         .partitions
@@ -87,6 +102,8 @@ fn findings(run: &Run) -> Vec<String> {
         ("the WAL flush", &head.wal.flush_lock),
         ("the pool", &head.pool.lock),
         ("the catalog", &head.catalog.lock),
+        ("the index of old versions", segment.old_versions().lock()),
+        ("the table of locks", segment.lock_requests().lock()),
     ];
     for (what, lock) in partitions.chain(relations).chain(singles) {
         flag(
@@ -96,7 +113,13 @@ fn findings(run: &Run) -> Vec<String> {
     }
     for (index, entry) in segment.relations().used() {
         let is_barred = entry.forks.iter().any(|fork| fork.is_barred(u32::MAX));
-        let is_in_between = matches!(entry.status().1, Phase::Building | Phase::Dropping);
+        let is_in_between = match entry.status() {
+            (_, Phase::Free) => false,
+            (_, Phase::Live) => entry.is_frozen() || entry.steady_since() == u64::MAX,
+            (_, Phase::Retired) => !segment.has_view_in(entry.life()),
+            (key, Phase::Scratch) => head.views.relation() != Some(key),
+            _ => true,
+        } || !entry.plan.is_empty();
         flag(
             is_barred || is_in_between,
             format_args!("relation entry {index} is left in the middle of an operation"),

@@ -7,6 +7,7 @@ use shmem_layout::{
 
 use super::{Fetch, PoolHandle, load, stale_handle};
 use crate::files::page::HEADER_SIZE;
+use crate::run::{is_overdue, timed_out};
 use crate::{Error, ErrorKind, MAX_READ_GUARDS, Result, Writer, sys};
 
 /// The frame that has a tag.
@@ -146,6 +147,13 @@ impl PoolHandle {
             };
             let claimed = match found {
                 Located::Installed(frame) => Some(frame.into()),
+                // A claim turns new readers away, so one that cannot wait for the old ones is not made.
+                Located::Resident(id)
+                    if is_overdue(fetch.deadline) && self.is_being_read(id, tag) =>
+                {
+                    self.me.run.look_for_dead();
+                    return Err(timed_out());
+                }
                 Located::Resident(id) => self.claim_frame(id, tag, fetch.usage_max(), fetch)?,
             };
             let Some(claimed) = claimed else { continue };
@@ -168,6 +176,13 @@ impl PoolHandle {
                 return Ok(filled);
             }
         }
+    }
+
+    fn is_being_read(&self, id: FrameId, tag: Tag) -> bool {
+        let segment = &self.me.segment;
+        let mut readers = (segment.used_slots())
+            .filter(|(slot, _)| segment.shares()[slot.index()].cell_of(id).is_some());
+        readers.next().is_some() && segment.frame(id).tag() == tag
     }
 
     /// Claims frame `id` if it has `tag` and no owner. Otherwise waits for one of those to change.

@@ -31,7 +31,7 @@ pub(super) fn read_one(
     accept(me, frame, &mut me.files().checking(fork, block..block + 1))
 }
 
-fn count_read(me: &SlotHandle, context: Context, pages: usize, started_ns: u64) {
+pub(crate) fn count_read(me: &SlotHandle, context: Context, pages: usize, started_ns: u64) {
     let counters = me.counters(context);
     counters.pages_read.add(pages as u64);
     let elapsed_ns = me.now_ns() - started_ns;

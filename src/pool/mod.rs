@@ -7,6 +7,7 @@ mod hand;
 mod load;
 mod resize;
 mod ring;
+mod shadow;
 mod sizing;
 mod stream;
 mod victim;
@@ -20,8 +21,9 @@ pub(crate) use self::allowance::Allowance;
 pub(crate) use self::fetch::Purpose;
 use self::hand::Hand;
 pub(crate) use self::hand::victims_wanted;
-pub(crate) use self::load::{Loader, MAX_GAP_PAGES, MAX_READ_PAGES};
+pub(crate) use self::load::{Loader, MAX_GAP_PAGES, MAX_READ_PAGES, count_read};
 pub(crate) use self::ring::RingState;
+pub(crate) use self::shadow::{Found, is_blank, is_unwritten};
 pub(crate) use self::sizing::{FIRST_FRAMES, Sizer, begin_sizing, expect_pages};
 pub(crate) use self::stream::ReadAhead;
 use crate::run::SlotHandle;
@@ -32,7 +34,7 @@ use crate::{Context, Error, ErrorKind};
 #[derive(Debug)]
 pub(crate) struct PoolHandle {
     /// Before the slot, so that leaked shares are given up before it is vacated.
-    guards: ReadGuards,
+    pub guards: ReadGuards,
     writeback: RefCell<Writeback>,
     pub me: SlotHandle,
     pub hand: Hand,
@@ -99,14 +101,19 @@ impl PoolHandle {
         else {
             return stale_handle();
         };
-        let block = tag.block();
-        let message = format!(
-            "block {block} is past the end of relation {name:?}, which has {pages} pages; extend it, or ask for a new page"
-        );
-        Error::new(ErrorKind::PastEnd, message)
-            .with_relation(&name)
-            .with_block(block)
+        past_end(&name, tag, pages)
     }
+}
+
+#[cold]
+pub(crate) fn past_end(name: &str, tag: Tag, pages: u64) -> Error {
+    let block = tag.block();
+    let message = format!(
+        "block {block} is past the end of relation {name:?}, which has {pages} pages; extend it, or ask for a new page"
+    );
+    Error::new(ErrorKind::PastEnd, message)
+        .with_relation(name)
+        .with_block(block)
 }
 
 pub(crate) fn stale_handle() -> Error {

@@ -17,6 +17,8 @@ use crate::{PAGE_SIZE, Result, Role};
 #[derive(Clone, Copy, Debug)]
 struct Upcoming {
     tag: Tag,
+    /// The page that is read ahead in its place.
+    place: Tag,
     is_reserved: bool,
     /// The read of which this page is wanted first.
     read: Option<Request>,
@@ -32,6 +34,19 @@ pub(crate) struct ReadAhead {
 }
 
 impl PoolHandle {
+    /// Shares each of `tags` in turn, as it is in the pool.
+    pub fn stream(
+        &self,
+        ring: &RingState,
+        mut tags: impl Iterator<Item = Tag>,
+    ) -> impl Iterator<Item = Result<SharedFrame<'_>>> {
+        let mut ahead = ReadAhead::new(self, Some(ring));
+        std::iter::from_fn(move || {
+            let (tag, fetch) = ahead.next(self, Some(ring), &mut tags, |tag| tag)?;
+            Some(self.share(tag, &fetch))
+        })
+    }
+
     /// Gives `tag` a frame for a [`Loader`] to fill, and says whether it needs filling.
     pub fn reserve(&self, tag: Tag, ring: Option<&RingState>) -> bool {
         let segment = &self.me.segment;
@@ -75,20 +90,28 @@ impl ReadAhead {
         self.upcoming.pop_front().is_some()
     }
 
-    /// The next of `tags`, shared.
-    pub fn next<'p>(
+    /// The next of `tags`, and how to ask for it. It has probably been read by then: `place_of` says
+    /// under which tag.
+    pub fn next<'r>(
         &mut self,
-        pool: &'p PoolHandle,
-        ring: Option<&RingState>,
+        pool: &PoolHandle,
+        ring: Option<&'r RingState>,
         tags: &mut impl Iterator<Item = Tag>,
-    ) -> Option<Result<SharedFrame<'p>>> {
+        place_of: impl Fn(Tag) -> Tag,
+    ) -> Option<(Tag, Fetch<'r>)> {
         // Looking ahead a whole read at a time keeps the reads large.
         let stride = (self.distance / 2).clamp(1, MAX_READ_PAGES as usize);
         if self.upcoming.len() + stride <= self.distance {
-            self.look_ahead(pool, ring, tags, stride);
+            self.look_ahead(
+                pool,
+                ring,
+                &mut tags.map(|tag| (tag, place_of(tag))),
+                stride,
+            );
         }
         let Upcoming {
             tag,
+            place,
             is_reserved,
             read,
         } = self.upcoming.pop_front()?;
@@ -97,22 +120,22 @@ impl ReadAhead {
             deadline: None,
             foreseen: is_reserved,
         };
-        if let Some(share) = pool.share_if_resident(tag, &fetch) {
-            return Some(Ok(share));
-        }
-        if let Some(read) = read {
+        let segment = &pool.me.segment;
+        let is_read =
+            || (segment.table().find(place)).is_some_and(|id| segment.frame(id).state().is_valid());
+        if let Some(read) = read.filter(|_| !is_read()) {
             let mut loader = Loader::new(Pipeline::inline());
             loader.start(&pool.me, read);
             loader.finish(&pool.me);
         }
-        Some(pool.share(tag, &fetch))
+        Some((tag, fetch))
     }
 
     fn look_ahead(
         &mut self,
         pool: &PoolHandle,
         ring: Option<&RingState>,
-        tags: &mut impl Iterator<Item = Tag>,
+        tags: &mut impl Iterator<Item = (Tag, Tag)>,
         stride: usize,
     ) {
         let context = Fetch {
@@ -125,10 +148,11 @@ impl ReadAhead {
             (self.distance - self.upcoming.len()) / stride * stride,
         );
         let mut read_at: Option<usize> = None;
-        for tag in tags.take(wanted) {
-            let is_reserved = pool.reserve(tag, ring);
+        for (tag, place) in tags.take(wanted) {
+            let is_reserved = pool.reserve(place, ring);
             self.upcoming.push_back(Upcoming {
                 tag,
+                place,
                 is_reserved,
                 read: None,
             });
@@ -138,10 +162,10 @@ impl ReadAhead {
             }
             self.distance = (2 * self.distance).min(self.distance_max);
             let open = read_at.and_then(|at| self.upcoming[at].read.as_mut());
-            if !open.is_some_and(|read| try_to_include(read, tag)) {
+            if !open.is_some_and(|read| try_to_include(read, place)) {
                 let at = self.upcoming.len() - 1;
                 self.upcoming[at].read = Some(Request {
-                    first: tag,
+                    first: place,
                     pages: 1,
                     context,
                 });

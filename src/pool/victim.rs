@@ -95,7 +95,7 @@ impl PoolHandle {
     }
 
     /// Writes the page in `frame` and its neighbours, and says whether it could.
-    pub(super) fn clean(&self, frame: FrameId, writer: Writer, context: Context) -> Result<bool> {
+    pub fn clean(&self, frame: FrameId, writer: Writer, context: Context) -> Result<bool> {
         let request = WriteRequest {
             frame,
             tag: self.me.segment.frame(frame).tag(),

@@ -32,11 +32,11 @@ pub(crate) struct CatalogReplay {
 
 impl CatalogReplay {
     pub fn of(control: &Control) -> Self {
-        let relations: BTreeMap<_, _> = control
-            .relations
-            .iter()
-            .map(|relation| (relation.id, relation.clone()))
-            .collect();
+        let after_a_crash = |relation: &RelationInfo| match control.clean {
+            true => (relation.id, relation.clone()),
+            false => (relation.id, relation.clone().after_a_crash()),
+        };
+        let relations: BTreeMap<_, _> = control.relations.iter().map(after_a_crash).collect();
         let next_id = relations
             .keys()
             .next_back()
@@ -57,8 +57,18 @@ impl CatalogReplay {
 
     fn note(&mut self, entry: &Entry<'_>) {
         self.records += u64::from(!matches!(entry.record, Record::Witness { .. }));
-        match &entry.record {
-            Record::Witness { .. } => {}
+        let steps = entry.record.steps().iter();
+        steps.for_each(|step| self.note_step(step, entry.lsn));
+    }
+
+    fn note_step(&mut self, step: &Record<'_>, lsn: u64) {
+        match step {
+            Record::Witness { .. } | Record::Group(_) => {}
+            Record::Rename { relation, name } => {
+                if let Some(relation) = self.relations.get_mut(relation) {
+                    relation.name.clone_from(name);
+                }
+            }
             Record::Change(pages) => {
                 self.has_page_changes = true;
                 // Only a new page can grow a fork, and it is logged as an image.
@@ -68,22 +78,19 @@ impl CatalogReplay {
             }
             Record::Extend { fork, pages } => self.grow(*fork, *pages),
             &Record::Truncate { fork, pages } => {
-                let Some(relation) = self.relations.get_mut(&fork.relation()) else {
+                let Some(relation) = self.logged(fork) else {
                     return;
                 };
                 relation.pages[fork.index()] = pages;
                 let truncations = self.truncations.entry(fork).or_default();
                 truncations.truncate(truncations.partition_point(|cut| cut.pages < pages));
-                truncations.push(Truncation {
-                    lsn: entry.lsn,
-                    pages,
-                });
+                truncations.push(Truncation { lsn, pages });
             }
             Record::Publish(relations) => {
                 for relation in relations {
                     self.next_id = self.next_id.max(relation.id + 1);
                     if let btree_map::Entry::Vacant(place) = self.relations.entry(relation.id) {
-                        place.insert(relation.clone());
+                        let relation = place.insert(relation.clone().after_a_crash());
                         self.built
                             .extend((relation.pages != [0; 4]).then_some(relation.id));
                     }
@@ -98,8 +105,19 @@ impl CatalogReplay {
         }
     }
 
+    /// The relation of `fork`, unless it is gone, or stays empty whatever the log says.
+    fn logged(&mut self, fork: ForkId) -> Option<&mut RelationInfo> {
+        let relation = self.relations.get_mut(&fork.relation());
+        relation.filter(|relation| !relation.is_unlogged)
+    }
+
+    /// Whether a long change has committed and is still to be installed.
+    pub fn has_shadows(&self) -> bool {
+        (self.relations.values()).any(|relation| relation.shadows.is_some())
+    }
+
     fn grow(&mut self, fork: ForkId, pages: u64) {
-        if let Some(relation) = self.relations.get_mut(&fork.relation()) {
+        if let Some(relation) = self.logged(fork) {
             relation.pages[fork.index()] = pages.max(relation.pages[fork.index()]);
         }
     }

@@ -123,6 +123,12 @@ impl<'a> Recovery<'a> {
                     me.files().shorten(fork, truncation.pages)?;
                     crash_point!("recovery.shortened");
                 }
+                if relation.is_unlogged && !self.control.clean {
+                    // The lengths in the control file no longer hold either.
+                    let state = me.segment.relations().fork(fork.tag);
+                    state.note_truncation(self.control.redo + 1);
+                    me.files().shorten(fork, 0)?;
+                }
                 if self.survey.files_run_ahead {
                     me.files().shorten(fork, relation.pages[fork.id.index()])?;
                 }
@@ -223,11 +229,18 @@ fn install_catalog(
 ) -> Result<HashMap<u64, RelationKey>> {
     let mut keys = HashMap::new();
     // Only a log that was cut short can leave one name twice, and then the newer one has it.
-    for relation in replayed.relations.values().rev() {
-        if catalog::find(&me.segment, &relation.name).is_none() {
-            keys.insert(relation.id, catalog::install(me, relation)?);
+    let relations = replayed.relations.values();
+    for relation in relations.clone().rev().filter(|it| it.shadows.is_none()) {
+        if catalog::find(&me.run, &relation.name)?.is_none() {
+            keys.insert(relation.id, catalog::install(me, relation, None)?);
         }
     }
+    for relation in relations {
+        if let Some(&target) = relation.shadows.and_then(|id| keys.get(&id)) {
+            keys.insert(relation.id, catalog::install(me, relation, Some(target))?);
+        }
+    }
+    crate::change::hand_over_installs(&me.run);
     // Files that no relation claims keep their ids from being issued, until the closing
     // checkpoint removes them.
     let mut next_id = replayed.next_id;

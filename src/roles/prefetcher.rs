@@ -1,8 +1,10 @@
-//! The prefetcher: it reads ahead of streams, and warms a new run's pool.
+//! The prefetcher: it reads ahead of streams, warms a new run's pool, and installs the long changes
+//! of the dead.
 
 use shmem_layout::{Milestone, Request, Tag};
 
 use super::actor::{Actor, Round, WATCH};
+use crate::change::finish_abandoned_installs;
 use crate::checkpoint::resident;
 use crate::pool::{Loader, PoolHandle, expect_pages};
 use crate::run::SlotHandle;
@@ -85,6 +87,14 @@ impl Actor for Prefetcher {
         let worked = self.start_requested(me) || self.warm(pool);
         while self.loader.complete_one(me) {
             self.start_requested(me);
+        }
+        let catalog = &me.head().catalog;
+        if catalog.take_abandoned_install() {
+            let any_are_left = finish_abandoned_installs(&me.run);
+            if !matches!(any_are_left, Ok(false)) {
+                catalog.note_abandoned_install();
+            }
+            any_are_left?;
         }
         Ok(if worked {
             Round::Worked

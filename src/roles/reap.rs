@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use shmem_layout::{RelationKey, Segment, SlotId, Tenancy, crash_point};
 
+use crate::change::hand_over_installs;
 use crate::run::{Run, SlotHandle, role_of, slot_of};
 use crate::{ErrorKind, Result, Role, catalog};
 
@@ -20,7 +21,7 @@ fn release(segment: &Segment, dead: SlotId) -> Vec<RelationKey> {
     } else {
         Vec::new()
     };
-    catalog::settle_names(segment, dead, &keys);
+    catalog::settle(segment, dead, &keys);
     if head.recording.lock.owner() == Some(dead) {
         head.run.stop_recording();
         head.recording.lock.unlock();
@@ -40,6 +41,12 @@ fn bury(segment: &Segment, dead: SlotId) {
         role_of(dead),
         dead.index()
     );
+}
+
+/// Sees to what was only kept for the dead, and to what they had committed but not installed.
+fn tidy_up(reaper: &SlotHandle) {
+    catalog::collect(reaper);
+    hand_over_installs(&reaper.run);
 }
 
 /// Takes the lock of a slot whose tenant has gone without cleaning it.
@@ -67,7 +74,7 @@ fn reap(reaper: &SlotHandle) -> Result<()> {
         .filter(|&id| id != reaper.id && seize(reaper, id));
     // All locks are freed first, since finishing one slot's work may need another's.
     let released: Vec<_> = dead.map(|id| (id, release(segment, id))).collect();
-    let mut outcome = Ok(());
+    let (mut outcome, any_died) = (Ok(()), !released.is_empty());
     for (id, keys) in released {
         if resizer == Some(id) {
             reaper.run.need(Role::Bgwriter);
@@ -79,6 +86,9 @@ fn reap(reaper: &SlotHandle) -> Result<()> {
             segment.slot(id).set_pid(None);
         }
         reaper.slot_lock.unlock(id);
+    }
+    if any_died {
+        tidy_up(reaper);
     }
     outcome.or_else(|error| {
         if error.kind() == ErrorKind::TimedOut {
@@ -102,7 +112,11 @@ pub(crate) fn succeed_supervisor(run: &Arc<Run>) -> Result<Option<SlotHandle>> {
         return Ok(None);
     }
     if run.segment.slot(id).tenancy() != Tenancy::Vacant {
-        release(&run.segment, id);
+        // It only locks relations to remove them, which anyone can begin again.
+        for key in release(&run.segment, id) {
+            run.segment.relations().entry(key).lock.unlock();
+        }
+        run.segment.slot(id).set_intent(None);
         bury(&run.segment, id);
     }
     Ok(run

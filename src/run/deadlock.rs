@@ -1,6 +1,6 @@
 //! Who waits for whom, and which of a cycle of waits gives way.
 //!
-//! A thread can hold pages through one slot and wait in another. So a wait for a page leads to
+//! A thread can hold pages, relations and locks through one slot and wait in another. So a wait for one leads to
 //! every wait of the thread that holds it.
 
 use shmem_layout::{Segment, SlotId, Waiting};
@@ -18,6 +18,12 @@ pub(crate) fn holders(segment: &Segment, waiting: Waiting) -> Vec<SlotId> {
                 .filter(|id| segment.shares()[id.index()].cell_of(frame).is_some())
                 .collect();
         }
+        Waiting::Lock(index) => {
+            let requests = segment.lock_requests();
+            return requests.item(index).blockers(requests.items());
+        }
+        Waiting::OldVersions => segment.old_versions().lock().owner(),
+        Waiting::LockTable => segment.lock_requests().lock().owner(),
         Waiting::Page(frame, tag) => segment
             .frame(frame)
             .state()
@@ -25,7 +31,9 @@ pub(crate) fn holders(segment: &Segment, waiting: Waiting) -> Vec<SlotId> {
             .filter(|_| segment.frame(frame).tag() == tag),
         Waiting::Write(frame) => segment.frame(frame).state().writer(),
         Waiting::Partition(index) => segment.table().partitions[index].lock.owner(),
-        Waiting::Relation(index) => segment.relations().entry_at(index).lock.owner(),
+        Waiting::Relation(index) | Waiting::Admission(index) => {
+            segment.relations().entry_at(index).lock.owner()
+        }
         Waiting::Record(slot) => Some(slot),
         Waiting::WalInsert => head.wal.insert_lock().owner(),
         Waiting::WalFlush => head.wal.flush_lock.owner(),
@@ -46,13 +54,21 @@ pub(crate) fn waiters_behind(segment: &Segment, holder: SlotId) -> impl Iterator
         .filter_map(|(id, slot)| slot.waiting().map(|_| id))
 }
 
+/// Whether users hold it from one call to the next.
+fn is_for_something_kept(waiting: Waiting) -> bool {
+    matches!(
+        waiting,
+        Waiting::Page(..) | Waiting::Readers(_) | Waiting::Relation(_) | Waiting::Lock(_)
+    )
+}
+
 /// Of the waits in a cycle, the one with the highest rank gives way. A wait for a checkpoint ranks
 /// first, since a change that gave way would take its page again before the checkpointer could.
 /// The roles have the lowest slots. `None` is a wait that cannot be given up.
 fn rank(slot: SlotId, waiting: Waiting) -> Option<(bool, SlotId)> {
     match waiting {
         Waiting::Checkpoint => Some((true, slot)),
-        Waiting::Page(..) | Waiting::Readers(_) | Waiting::Relation(_) => Some((false, slot)),
+        _ if is_for_something_kept(waiting) => Some((false, slot)),
         _ => None,
     }
 }
@@ -117,8 +133,7 @@ impl<'s> Detector<'s> {
     ) -> Option<Vec<Link>> {
         let mut next = holders(self.segment, waiting);
         next.retain(|&holder| holder != from);
-        // Only pages are held from one call to the next.
-        if matches!(waiting, Waiting::Page(..) | Waiting::Readers(_)) {
+        if is_for_something_kept(waiting) {
             next = next
                 .iter()
                 .flat_map(|&holder| waiters_behind(self.segment, holder))

@@ -4,6 +4,7 @@ mod deadlock;
 mod slot_handle;
 mod slots;
 mod supervision;
+mod user_lock;
 mod wait;
 
 use std::sync::{Arc, Mutex};
@@ -15,7 +16,7 @@ pub(crate) use self::deadlock::{holders, waiters_behind};
 pub(crate) use self::slot_handle::SlotHandle;
 pub(crate) use self::slots::{FIXED_SLOTS, UTILITY_SLOTS, role_of, roles_are_up, slot_of};
 pub(crate) use self::supervision::{SlotLock, Supervision};
-pub(crate) use self::wait::is_overdue;
+pub(crate) use self::wait::{is_overdue, timed_out};
 use crate::files::Files;
 use crate::io::{AlignedBuffer, Disk, File};
 use crate::sys::ForkGeneration;

@@ -1,9 +1,9 @@
 //! The holder of a slot: a backend, a role, or a call on a `Store`.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use shmem_layout::{Head, Intent, IoCounters, Segment, Slot, SlotId, Tenancy};
+use shmem_layout::{Head, Horizon, IoCounters, RelationKey, Segment, Slot, SlotId, Tenancy};
 
 use super::{FIXED_SLOTS, Run, SlotLock, UTILITY_SLOTS, role_of};
 use crate::files::Files;
@@ -25,6 +25,8 @@ pub(crate) struct SlotHandle {
     pub slot_lock: Box<dyn SlotLock>,
     /// A bound on every wait. The reaper has one, since it must get back to reaping.
     pub longest_wait: Option<Duration>,
+    /// The entries that its operation on the catalog has locked.
+    pub locked_relations: Mutex<Vec<RelationKey>>,
 }
 
 /// Marks a slot as changing files, which holds back the start of a new run.
@@ -40,11 +42,11 @@ impl Drop for Writing<'_> {
 /// Says what has the slots, since builders take them as backends do.
 fn no_free_slot(run: &Run) -> Error {
     let limit = run.head().get(Key::MaxBackends);
-    let is_building = |(_, slot): &(SlotId, &Slot)| slot.intent() == Some(Intent::Publish);
+    let is_building = |(_, slot): &(SlotId, &Slot)| slot.intent().is_some();
     let message = match run.segment.used_slots().filter(is_building).count() {
         0 => format!("all {limit} backend slots are in use; drop a backend, or raise max_backends"),
         builders => format!(
-            "all slots are in use, {builders} of them by open builders or copies; publish or drop \
+            "all slots are in use, {builders} of them by open builders, copies or long changes; publish or drop \
              a Builder, or raise max_backends from {limit}"
         ),
     };
@@ -78,6 +80,7 @@ impl SlotHandle {
             id,
             slot_lock,
             longest_wait: None,
+            locked_relations: Mutex::default(),
         }
     }
 
@@ -183,7 +186,10 @@ impl Drop for SlotHandle {
         }
         let slot = self.slot();
         // A panic may have come from the middle of any protocol, so treat it as a death.
-        let unfinished = slot.intent().is_some() || slot.is_writing() || std::thread::panicking();
+        let unfinished = slot.intent().is_some()
+            || slot.horizon.get() != Horizon::NOW
+            || slot.is_writing()
+            || std::thread::panicking();
         if unfinished {
             slot.abandon();
             self.slot_lock.unlock(self.id);

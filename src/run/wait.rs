@@ -104,10 +104,7 @@ impl SlotHandle {
             });
             if left.is_zero() {
                 self.run.look_for_dead();
-                return Err(Error::new(
-                    ErrorKind::TimedOut,
-                    "timed out waiting for a lock; try again",
-                ));
+                return Err(timed_out());
             }
             bell.sleep(
                 ticket,
@@ -122,8 +119,16 @@ impl SlotHandle {
 }
 
 #[cold]
+pub(crate) fn timed_out() -> Error {
+    Error::new(
+        ErrorKind::TimedOut,
+        "timed out waiting for a lock; try again",
+    )
+}
+
+#[cold]
 fn deadlock() -> Error {
-    let message = "deadlock: this thread holds a page that is needed by whoever it waits for; \
-                   let go of all pages and try again, or take pages in one order";
+    let message = "deadlock: this thread holds a page, a lock or a relation that is needed by whoever \
+                   it waits for; let go of all of them and try again, or take them in one order";
     Error::new(ErrorKind::Deadlock, message)
 }

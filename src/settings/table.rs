@@ -81,6 +81,10 @@ table! {
         "The most backends at once";
     MaxRelations = "max_relations", Count(1, 1 << 20), 16384,
         "The most relations at once";
+    MaxLocks = "max_locks", Count(1, 1 << 22), 16384,
+        "The most locks on users' keys that are held or waited for at once";
+    MaxVersionSize = "max_version_size", Size(64 * KIB, 1024 * GIB), 4 * GIB,
+        "The most old versions of pages that are kept for views";
     MaxOpenFiles = "max_open_files", Count(1, 1 << 20), 0,
         "The most data files that one process keeps open";
     WalBufferSize = "wal_buffer_size", Size(MIB, GIB), 8 * MIB,

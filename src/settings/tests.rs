@@ -40,6 +40,8 @@ fn started_with(overrides: &Overrides) -> Segment {
         slots: 1,
         relations: 1,
         wal_ring: 4096,
+        old_versions: 1,
+        locks: 1,
     };
     let segment = crate::sys::shm::private(Plan {
         geometry,

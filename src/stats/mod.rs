@@ -7,6 +7,7 @@ mod residency;
 use std::time::Duration;
 
 pub use histogram::Histogram;
+pub(crate) use read::age_of_view;
 pub use residency::Residency;
 pub(crate) use residency::residency;
 
@@ -40,6 +41,28 @@ pub struct Stats {
     pub checkpoints: CheckpointStats,
     /// The recovery with which the group started.
     pub recovery: RecoveryStats,
+    /// Views, and what is kept for them.
+    pub views: ViewStats,
+}
+
+/// Views, and what is kept for them.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ViewStats {
+    /// How many are open, and have not expired.
+    pub open: u64,
+    /// How long the oldest of those has been open.
+    pub oldest_age: Duration,
+    /// The pages that old versions take now, in the pool or on disk. Some may be free for reuse.
+    pub version_pages: u64,
+    /// `max_version_size`, in pages.
+    pub version_limit: u64,
+    /// Old versions of pages that have been kept.
+    pub versions_kept: u64,
+    /// Views that have been made to fail.
+    pub expired: u64,
+    /// Dropped relations whose files stay for them.
+    pub dropped_relations: u64,
 }
 
 /// The use of the pool and of data files by one role in one context.

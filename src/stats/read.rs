@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
-use shmem_layout::{Counter, Gauge, Head, OwnCounter, Segment, Slot};
+use shmem_layout::{Counter, Gauge, Head, OwnCounter, Phase, Segment, Slot};
 
-use super::{CheckpointStats, Histogram, IoStats, Progress, RecoveryStats, Stats, WalStats};
+use super::{
+    CheckpointStats, Histogram, IoStats, Progress, RecoveryStats, Stats, ViewStats, WalStats,
+};
 use crate::settings::{Key, Values};
-use crate::sys::monotonic_ns;
+use crate::sys::{coarse_ns, monotonic_ns};
 use crate::{Context, Cut, Lsn, Role};
 
 fn time(nanos: &Counter) -> Duration {
@@ -41,6 +43,7 @@ impl Stats {
             restarts: head.run.restarts(),
             commit_latency: Histogram::read(&counters.commit_ns),
             wal: WalStats::read(segment),
+            views: ViewStats::read(segment),
             checkpoints: CheckpointStats::read(head),
             recovery: RecoveryStats {
                 records: counters.redo_records.get(),
@@ -115,6 +118,31 @@ impl WalStats {
             limit: head.get(Key::MaxWalSize),
             write_time: time(&head.counters.wal_write_ns),
             sync_time: time(&head.counters.wal_sync_ns),
+        }
+    }
+}
+
+pub(crate) fn age_of_view(slot: &Slot) -> Duration {
+    Duration::from_nanos(coarse_ns().saturating_sub(slot.horizon.opened_ns()))
+}
+
+impl ViewStats {
+    fn read(segment: &Segment) -> ViewStats {
+        let (views, index) = (&segment.head().views, segment.old_versions());
+        let ages: Vec<_> = (segment.open_views())
+            .map(|(id, _)| age_of_view(segment.slot(id)))
+            .collect();
+        let relations = segment.relations().in_use();
+        ViewStats {
+            open: ages.len() as u64,
+            oldest_age: ages.into_iter().max().unwrap_or_default(),
+            version_pages: index.used() as u64,
+            version_limit: index.capacity() as u64,
+            versions_kept: views.saved.get(),
+            expired: views.expired.get(),
+            dropped_relations: relations
+                .filter(|(_, entry)| entry.status().1 == Phase::Retired)
+                .count() as u64,
         }
     }
 }

@@ -18,6 +18,8 @@ const SMALL: shm::Plan = shm::Plan {
         slots: 1,
         relations: 1,
         wal_ring: 4096,
+        old_versions: 1,
+        locks: 1,
     },
     slots: 1,
     frames: 4,

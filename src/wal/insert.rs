@@ -1,6 +1,6 @@
 //! Putting records into the ring, which commits them.
 
-use shmem_layout::{Epoch, Message, Refusal, Segment, Waiting, WalInsertion};
+use shmem_layout::{Epoch, Intent, Message, Refusal, Segment, Slot, Waiting, WalInsertion};
 
 use super::record::{self, Draft, Record};
 
@@ -92,11 +92,18 @@ pub(crate) fn under_insert_lock<T>(
 
 /// Waits until every record up to `lsn` has been applied, by its slot or by that slot's reaper.
 pub(crate) fn await_applied(me: &SlotHandle, lsn: u64) -> Result<()> {
+    await_records(me, lsn, |_| true)
+}
+
+/// [`await_applied`], for changes of pages alone. The others may take as long as the disk does.
+pub(crate) fn await_changes(me: &SlotHandle, lsn: u64) -> Result<()> {
+    await_records(me, lsn, |slot| slot.intent() != Some(Intent::Commit))
+}
+
+fn await_records(me: &SlotHandle, lsn: u64, matters: fn(&Slot) -> bool) -> Result<()> {
     for (id, slot) in me.segment.used_slots() {
         let applied = || {
-            slot.unapplied_record()
-                .is_none_or(|end| end > lsn)
-                .then_some(())
+            (slot.unapplied_record().is_none_or(|end| end > lsn) || !matters(slot)).then_some(())
         };
         if applied().is_none() {
             // No bell is rung for this, to keep commits cheap, so the wait goes by its timeouts.

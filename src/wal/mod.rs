@@ -10,5 +10,7 @@ pub(crate) mod sum;
 
 pub(crate) use self::flush::{enter_first_file, flush, prepare_files, remove_spare_files};
 pub(crate) use self::group::commit;
-pub(crate) use self::insert::{BACKLOG_BYTES, await_applied, insert, log, under_insert_lock};
+pub(crate) use self::insert::{
+    BACKLOG_BYTES, await_applied, await_changes, insert, log, under_insert_lock,
+};
 pub(crate) use self::reader::{Entry, Reader, damage, read_bytes, rewrite};

@@ -10,10 +10,12 @@
 //! | Kind | Body |
 //! |---|---|
 //! | change | for each page: fork id u64, block u32, length u32 (top bit: from zeros), sum u64, edits |
-//! | publish | for each relation: id u64, four sizes u64, name length u8, name |
+//! | publish | each relation, as in the control file |
 //! | extend, truncate | fork id u64, pages u64 |
 //! | drop | relation id u64 |
 //! | witness | nanoseconds since 1970 u64 |
+//! | rename | relation id u64, name |
+//! | group | for each step, which is of the catalog: length u24, kind u8, body |
 //!
 //! An edit is `offset u16, length u16, bytes`, and never depends on what the page holds. So all the
 //! edits since the redo point, in order, mend any mix of the page's versions since then. The sum is
@@ -28,7 +30,7 @@ use crate::files::ForkId;
 use crate::files::codec::Fields;
 use crate::files::control::RelationInfo;
 use crate::files::page::is_zero;
-use crate::{MAX_CHANGE_PAGES, MAX_PAGES, PAYLOAD_SIZE};
+use crate::{MAX_CHANGE_PAGES, MAX_NAME_BYTES, MAX_PAGES, PAYLOAD_SIZE};
 
 pub(crate) const HEAD_BYTES: usize = 16;
 pub(crate) const MAX_BYTES: usize = 4 << 20;
@@ -39,6 +41,8 @@ const EXTEND: u8 = 3;
 const TRUNCATE: u8 = 4;
 const DROP: u8 = 5;
 const WITNESS: u8 = 6;
+const RENAME: u8 = 7;
+const GROUP: u8 = 8;
 
 const IMAGE: u32 = 1 << 31;
 const PAGE_HEAD_BYTES: usize = 16;
@@ -84,7 +88,7 @@ impl RecordHead {
             lag: fields.u32()?,
             body_sum: fields.u32()?,
         };
-        let plausible = (CHANGE..=WITNESS).contains(&head.kind())
+        let plausible = (CHANGE..=GROUP).contains(&head.kind())
             && (HEAD_BYTES..=MAX_BYTES).contains(&head.len())
             && u64::from(head.lag) <= position;
         (plausible && fields.u32()? == head.checksum(position, salt)).then_some(head)
@@ -115,37 +119,7 @@ impl RecordHead {
 
     /// The contents of the intact record that starts `bytes`.
     pub fn decode(self, bytes: &[u8]) -> Option<Record<'_>> {
-        let mut fields = Fields(&bytes[HEAD_BYTES..self.len()]);
-        let mut sized = || {
-            Some((
-                ForkId::from_word(fields.u64()?),
-                fields.u64().filter(|&pages| pages <= MAX_PAGES)?,
-            ))
-        };
-        Some(match self.kind() {
-            EXTEND => sized().map(|(fork, pages)| Record::Extend { fork, pages })?,
-            TRUNCATE => sized().map(|(fork, pages)| Record::Truncate { fork, pages })?,
-            DROP => Record::Drop {
-                relation: fields.u64()?,
-            },
-            WITNESS => Record::Witness {
-                time_ns: fields.u64().unwrap_or(0),
-            },
-            PUBLISH => {
-                let mut relations = Vec::new();
-                while !fields.is_empty() {
-                    relations.push(RelationInfo::decode(&mut fields)?);
-                }
-                Record::Publish(relations)
-            }
-            _ => {
-                let mut rest = PageChanges(fields);
-                while !rest.0.is_empty() {
-                    rest.next()?;
-                }
-                Record::Change(PageChanges(fields))
-            }
-        })
+        Record::decode(self.kind(), Fields(&bytes[HEAD_BYTES..self.len()]))
     }
 }
 
@@ -170,19 +144,118 @@ pub(crate) enum Record<'a> {
     Witness {
         time_ns: u64,
     },
+    Rename {
+        relation: u64,
+        name: String,
+    },
+    /// Steps of the catalog that happen together.
+    Group(Vec<Record<'a>>),
 }
 
-impl Record<'_> {
+impl<'a> Record<'a> {
+    fn decode(kind: u8, mut fields: Fields<'a>) -> Option<Self> {
+        let mut sized = || {
+            Some((
+                ForkId::from_word(fields.u64()?),
+                fields.u64().filter(|&pages| pages <= MAX_PAGES)?,
+            ))
+        };
+        Some(match kind {
+            EXTEND => sized().map(|(fork, pages)| Record::Extend { fork, pages })?,
+            TRUNCATE => sized().map(|(fork, pages)| Record::Truncate { fork, pages })?,
+            DROP => Record::Drop {
+                relation: fields.u64()?,
+            },
+            WITNESS => Record::Witness {
+                time_ns: fields.u64().unwrap_or(0),
+            },
+            RENAME => Record::Rename {
+                relation: fields.u64()?,
+                name: (str::from_utf8(fields.0).ok())
+                    .filter(|name| (1..=MAX_NAME_BYTES).contains(&name.len()))?
+                    .to_owned(),
+            },
+            PUBLISH => {
+                let mut relations = Vec::new();
+                while !fields.is_empty() {
+                    relations.push(RelationInfo::decode(&mut fields)?);
+                }
+                Record::Publish(relations)
+            }
+            GROUP => {
+                let mut steps = Vec::new();
+                while !fields.is_empty() {
+                    let head = fields.u32()?;
+                    let kind =
+                        Some((head >> 24) as u8).filter(|kind| ![CHANGE, GROUP].contains(kind))?;
+                    steps.push(Self::decode(
+                        kind,
+                        Fields(fields.bytes(head as usize & 0xFF_FFFF)?),
+                    )?);
+                }
+                Record::Group(steps)
+            }
+            CHANGE => {
+                let mut rest = PageChanges(fields);
+                while !rest.0.is_empty() {
+                    rest.next()?;
+                }
+                Record::Change(PageChanges(fields))
+            }
+            _ => return None,
+        })
+    }
+
+    /// Appends the body of anything but a change, and returns its kind.
+    fn encode(&self, into: &mut Vec<u8>) -> u8 {
+        let mut words = |kind, words: &[u64]| {
+            into.extend(words.iter().flat_map(|word| word.to_le_bytes()));
+            kind
+        };
+        match self {
+            Record::Extend { fork, pages } => words(EXTEND, &[fork.word(), *pages]),
+            Record::Truncate { fork, pages } => words(TRUNCATE, &[fork.word(), *pages]),
+            Record::Drop { relation } => words(DROP, &[*relation]),
+            Record::Witness { time_ns } => words(WITNESS, &[*time_ns]),
+            Record::Rename { relation, name } => {
+                into.extend(relation.to_le_bytes().iter().chain(name.as_bytes()));
+                RENAME
+            }
+            Record::Publish(relations) => {
+                relations.iter().for_each(|relation| relation.encode(into));
+                PUBLISH
+            }
+            Record::Group(steps) => {
+                for step in steps {
+                    let mut body = Vec::new();
+                    let kind = step.encode(&mut body);
+                    into.extend((body.len() as u32 | u32::from(kind) << 24).to_le_bytes());
+                    into.extend(body);
+                }
+                GROUP
+            }
+            Record::Change(_) => unreachable!("a change is built page by page"),
+        }
+    }
+
+    /// Its steps, in order.
+    pub fn steps(&self) -> &[Self] {
+        match self {
+            Record::Group(steps) => steps,
+            step => std::slice::from_ref(step),
+        }
+    }
+
     /// Whether it alters a relation that existed before it, and whose id `is_wanted`.
     pub fn alters(&self, is_wanted: impl Fn(u64) -> bool) -> bool {
-        match *self {
+        self.steps().iter().any(|step| match *step {
             Record::Change(mut pages) => pages.any(|page| is_wanted(page.fork.relation())),
             Record::Extend { fork, .. } | Record::Truncate { fork, .. } => {
                 is_wanted(fork.relation())
             }
-            Record::Drop { relation } => is_wanted(relation),
-            Record::Publish(_) | Record::Witness { .. } => false,
-        }
+            Record::Drop { relation } | Record::Rename { relation, .. } => is_wanted(relation),
+            Record::Publish(_) | Record::Witness { .. } | Record::Group(_) => false,
+        })
     }
 }
 
@@ -253,25 +326,9 @@ impl Draft {
     /// A finished record of anything but a change.
     pub fn of(record: &Record<'_>) -> Self {
         let mut draft = Self::default();
-        let mut words = |kind, words: &[u64]| {
-            draft.start(kind);
-            draft
-                .bytes
-                .extend(words.iter().flat_map(|word| word.to_le_bytes()));
-        };
-        match record {
-            Record::Extend { fork, pages } => words(EXTEND, &[fork.word(), *pages]),
-            Record::Truncate { fork, pages } => words(TRUNCATE, &[fork.word(), *pages]),
-            Record::Drop { relation } => words(DROP, &[*relation]),
-            Record::Witness { time_ns } => words(WITNESS, &[*time_ns]),
-            Record::Publish(relations) => {
-                words(PUBLISH, &[]);
-                relations
-                    .iter()
-                    .for_each(|relation| relation.encode(&mut draft.bytes));
-            }
-            Record::Change(_) => unreachable!("a change is built page by page"),
-        }
+        let mut body = Vec::new();
+        draft.start(record.encode(&mut body));
+        draft.bytes.extend(body);
         draft.finish();
         draft
     }

@@ -1,6 +1,6 @@
 //! A small store on a real group, and short ways to fill and inspect it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
 use std::fs;
 use std::ops::Deref;
@@ -10,7 +10,7 @@ use std::time::Instant;
 
 use millpond::__private::lab;
 use millpond::{
-    Backend, Block, Error, ErrorKind, IoStats, Lsn, Options, PAGE_SIZE, Relation, Role, Store,
+    Backend, Block, Error, ErrorKind, Fork, IoStats, Lsn, Options, PAGE_SIZE, Relation, Role, Store,
 };
 
 use super::{PATIENCE, Scratch, kill_group, wait_for};
@@ -115,9 +115,33 @@ pub fn numbered(store: &Store, name: &str, pages: u32) -> Relation {
 /// The number in each page of a fork.
 #[track_caller]
 pub fn numbers(store: &Store, relation: &Relation) -> Vec<u64> {
-    let backend = store.backend().unwrap();
-    let blocks = relation.blocks(0..relation.pages().unwrap());
-    blocks.map(|block| get(&backend, block)).collect()
+    numbers_through(&store.backend().unwrap(), relation)
+}
+
+/// The same, as `backend` sees it.
+#[track_caller]
+pub fn numbers_through(backend: &Backend, relation: &Relation) -> Vec<u64> {
+    let blocks = relation.blocks(0..backend.pages(relation).unwrap());
+    blocks.map(|block| get(backend, block)).collect()
+}
+
+/// Every relation that `backend` sees, with the numbers in each fork.
+#[track_caller]
+pub fn contents(backend: &Backend) -> BTreeMap<String, [Vec<u64>; 4]> {
+    let relations = backend.relations().unwrap().into_iter();
+    let forks = |it: &Relation| Fork::ALL.map(|fork| numbers_through(backend, &it.fork(fork)));
+    relations
+        .map(|it| (it.name().to_owned(), forks(&it)))
+        .collect()
+}
+
+/// Waits until the status shows somebody waiting for `what`.
+#[track_caller]
+pub fn await_wait_for(store: &Store, what: &str) {
+    super::wait_until(&format!("somebody waits for {what}"), || {
+        let processes = millpond::status(store.path()).unwrap().processes;
+        (processes.iter().flat_map(|it| &it.waiting)).any(|wait| wait.what == what)
+    });
 }
 
 /// The number in each page of the main fork of the relation `name`.

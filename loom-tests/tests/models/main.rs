@@ -20,5 +20,6 @@ mod poison;
 mod relations;
 mod slots;
 mod truncation;
+mod views;
 mod wake_ups;
 mod world;

@@ -41,11 +41,9 @@ model! {
 
 model! {
     /// The copy must have all of a change or none: both its old page and its new one.
-    copy_against_commit: Scenario { frames: 2, ..Scenario::DEFAULT }, [
+    copy_against_commit: Scenario { frames: 3, preemptions: 1, ..Scenario::DEFAULT }, [
         Process::copy,
         |p| p.append(&[A], 2, 1),
     ];
-    fails_if_a_commit_ignores_the_freeze: CommitIgnoresTheFreeze => "not as committed";
-    fails_if_the_freeze_starts_no_epoch: FreezeStartsNoEpoch => "not as committed";
-    fails_if_the_copy_does_not_wait_for_records: CopyIgnoresUnappliedRecords => "not as committed";
+    fails_if_the_view_does_not_wait_for_records: ViewIgnoresUnappliedRecords => "not as committed";
 }

@@ -9,6 +9,15 @@ use crate::frame::Pending;
 use crate::undo::Undo;
 use crate::{Frame, FrameId, PAGE_SIZE, Page, Segment, Slot, SlotId, Tag, fork};
 
+/// A page in a change.
+#[derive(Debug)]
+struct Held<N> {
+    id: FrameId,
+    /// The undo that the page has taken. `None` if it needs no more, being new or saved whole.
+    undo_bytes: Option<u16>,
+    notes: N,
+}
+
 /// A slot's one change, with notes of type `N` on each page. It keeps its buffers from one change
 /// to the next.
 #[derive(Debug)]
@@ -18,7 +27,7 @@ pub struct ChangeState<N> {
     generation: u32,
     is_open: Cell<bool>,
     /// `None` where a page has been released early.
-    pages: RefCell<Vec<Option<(FrameId, N)>>>,
+    pages: RefCell<Vec<Option<Held<N>>>>,
     released: Cell<usize>,
     /// Frames that hold undo.
     borrowed: RefCell<Vec<FrameId>>,
@@ -61,7 +70,7 @@ impl<N> ChangeState<N> {
         }
         let (segment, slot) = (&self.segment, self.slot());
         let (mut pages, mut borrowed) = (self.pages.borrow_mut(), self.borrowed.borrow_mut());
-        let frames = pages.iter().flatten().map(|&(id, _)| id);
+        let frames = pages.iter().flatten().map(|page| page.id);
         // SAFETY: we are the slot and own these frames, and every handle on them has gone.
         unsafe { segment.conclude_change(slot, frames.chain(borrowed.iter().copied())) };
         pages.clear();
@@ -102,14 +111,19 @@ impl<N> HeldFrames<'_, N> {
         let undo_bytes = frame.header().state().is_valid().then_some(0);
         let (id, mut pages) = (frame.0.hand_over(&state.segment), state.pages.borrow_mut());
         let vacated = (state.released.get() > 0).then(|| pages.iter().position(Option::is_none));
+        let page = Some(Held {
+            id,
+            undo_bytes,
+            notes,
+        });
         let place = match vacated.flatten() {
             Some(place) => {
                 state.released.update(|released| released - 1);
-                pages[place] = Some((id, notes));
+                pages[place] = page;
                 place
             }
             None => {
-                pages.push(Some((id, notes)));
+                pages.push(page);
                 pages.len() - 1
             }
         };
@@ -119,6 +133,27 @@ impl<N> HeldFrames<'_, N> {
             place,
             undo_bytes,
         }
+    }
+
+    /// Whether it holds the page `tag`.
+    pub fn holds(&self, tag: Tag) -> bool {
+        let pages = self.0.pages.borrow();
+        (pages.iter().flatten()).any(|page| self.0.segment.frame(page.id).tag() == tag)
+    }
+
+    /// Another handle on the page `tag`, if it holds that. `&mut self` proves that the first has gone.
+    pub fn again(&mut self, tag: Tag) -> Option<HeldPage<'_, N>> {
+        let state = self.0;
+        let pages = state.pages.borrow();
+        pages.iter().enumerate().find_map(|(place, page)| {
+            let &Held { id, undo_bytes, .. } = page.as_ref()?;
+            (state.segment.frame(id).tag() == tag).then_some(HeldPage {
+                state,
+                id,
+                place,
+                undo_bytes,
+            })
+        })
     }
 
     /// Whether `page` is one of this change's.
@@ -132,7 +167,7 @@ impl<N> HeldFrames<'_, N> {
     #[inline]
     pub fn mark_changed(&mut self, changed: impl Fn(&N) -> bool) -> bool {
         let mut any = false;
-        for (id, notes) in self.0.pages.borrow().iter().flatten() {
+        for Held { id, notes, .. } in self.0.pages.borrow().iter().flatten() {
             if changed(notes) {
                 self.0.segment.frame(*id).set_pending(Pending::Change);
                 any = true;
@@ -148,12 +183,29 @@ impl<N> HeldFrames<'_, N> {
         mut visit: impl FnMut(&Frame, &Page, &N) -> Result<(), E>,
     ) -> Result<(), E> {
         let segment = &self.0.segment;
-        for (id, notes) in self.0.pages.borrow().iter().flatten() {
+        for Held { id, notes, .. } in self.0.pages.borrow().iter().flatten() {
             // SAFETY: we own the frame, and `&mut self` proves that no handle can change it.
             let page = unsafe { segment.page_ref(id.index()) };
             visit(segment.frame(*id), page, notes)?;
         }
         Ok(())
+    }
+
+    /// Shows each page to `visit`, with a way to copy it as it was before the change.
+    pub fn for_each_as_it_was(
+        &mut self,
+        mut visit: impl FnMut(&Frame, &Page, &N, &dyn Fn(&mut Page)),
+    ) {
+        let (segment, undo) = (&self.0.segment, &self.0.slot().undo);
+        for Held { id, notes, .. } in self.0.pages.borrow().iter().flatten() {
+            // SAFETY: we own the frame, and `&mut self` proves that no handle can change it.
+            let page = unsafe { segment.page_ref(id.index()) };
+            visit(segment.frame(*id), page, notes, &|copy| {
+                *copy = *page;
+                // SAFETY: the `ChangeState` has adopted the slot's undo.
+                unsafe { undo.roll_back_copy(segment, *id, copy) };
+            });
+        }
     }
 }
 
@@ -170,8 +222,8 @@ pub struct HeldPage<'h, N> {
     state: &'h ChangeState<N>,
     id: FrameId,
     place: usize,
-    /// The undo that the page has taken. `None` if it needs no more, being new or saved whole.
-    undo_bytes: Option<usize>,
+    /// A copy of the change's count, where an edit finds it.
+    undo_bytes: Option<u16>,
 }
 
 impl<N> HeldPage<'_, N> {
@@ -191,21 +243,23 @@ impl<N> HeldPage<'_, N> {
     /// The notes on this page.
     #[inline]
     pub fn notes(&self) -> RefMut<'_, N> {
+        RefMut::map(self.held(), |held| &mut held.notes)
+    }
+
+    #[inline]
+    fn held(&self) -> RefMut<'_, Held<N>> {
         RefMut::map(self.state.pages.borrow_mut(), |pages| {
-            &mut pages[self.place]
-                .as_mut()
-                .expect("a handle's page is held")
-                .1
+            pages[self.place].as_mut().expect("a handle's page is held")
         })
     }
 
     /// What must be saved before `len` more bytes change. Once a page has taken as much undo as
     /// its own size it is saved whole and never again, which bounds the undo of a change.
     #[inline]
-    fn undo_for(&self, range: Range<usize>) -> Option<(Range<usize>, Option<usize>)> {
-        let total = self.undo_bytes? + range.len() + Undo::OVERHEAD;
+    fn undo_for(&self, range: Range<usize>) -> Option<(Range<usize>, Option<u16>)> {
+        let total = usize::from(self.undo_bytes?) + range.len() + Undo::OVERHEAD;
         Some(match total + 2 * Undo::OVERHEAD < PAGE_SIZE {
-            true => (range, Some(total)),
+            true => (range, Some(total as u16)),
             false => (0..PAGE_SIZE, None),
         })
     }
@@ -239,6 +293,7 @@ impl<N> HeldPage<'_, N> {
                     .save(segment, self.id, saved.start, &self.page()[saved])
             };
             self.undo_bytes = total;
+            self.held().undo_bytes = total;
         }
         // SAFETY: the change owns the frame, its readers have gone (rule 1), and this is the one
         // handle on it.

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use super::ClaimedFrame;
+use super::{ClaimedFrame, OwnedFrame};
 use crate::shares::COPY_CELL;
 use crate::{Frame, FrameId, Page, SHARE_CELLS, Segment, Shares, SlotId, Tag, fork};
 
@@ -118,6 +118,36 @@ impl ReadGuards {
         }
         let is_it = |&(cell, id): &_| cell != COPY_CELL && self.segment.frame(id).tag.is(tag);
         self.shares().held().find(is_it)
+    }
+
+    /// Whether `shared` is one of these guards.
+    pub fn has(&self, shared: &SharedFrame<'_>) -> bool {
+        std::ptr::eq(shared.guards, self)
+    }
+
+    /// Turns a share into ownership, with no moment between, if it is one of ours and the only one.
+    pub fn try_upgrade<'g>(
+        &'g self,
+        shared: SharedFrame<'g>,
+    ) -> Result<OwnedFrame<'g>, SharedFrame<'g>> {
+        let (segment, id) = (&self.segment, shared.id);
+        let has_company = || {
+            let mut others = segment.used_slots().filter(|&(slot, _)| slot != self.me);
+            others.any(|(slot, _)| segment.shares()[slot.index()].cell_of(id).is_some())
+        };
+        let is_only_guard = self.has(&shared)
+            && self.shares().held().filter(|&(_, held)| held == id).count() == 1
+            && self.extra_guards[shared.cell as usize].get() == 0;
+        // The first look spares the readers a claim that would fail.
+        let claimed = (is_only_guard && !has_company())
+            .then(|| ClaimedFrame::try_claim(segment, id, self.me, 0).ok());
+        match claimed.flatten().filter(|_| !has_company()) {
+            Some(claimed) => {
+                drop(shared);
+                Ok(OwnedFrame(claimed))
+            }
+            None => Err(shared),
+        }
     }
 
     /// Whether a guard holds the page `tag`.

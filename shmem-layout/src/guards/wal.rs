@@ -20,8 +20,8 @@ pub enum Refusal {
 #[derive(Debug)]
 #[must_use]
 pub struct WalInsertion<'s> {
-    segment: &'s Segment,
-    me: SlotId,
+    pub(crate) segment: &'s Segment,
+    pub(crate) me: SlotId,
     _lock: LockGuard<'s>,
 }
 

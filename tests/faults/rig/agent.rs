@@ -4,7 +4,7 @@
 //! `step N` as things become durable, and ends each job with `done ...`, `failed KIND ...`
 //! or `panicked ...`.
 
-use millpond::{Change, ErrorKind, Result, RingKind, Store};
+use millpond::{Change, ErrorKind, LockMode, Result, RingKind, Store};
 
 use super::{backup, churn};
 use crate::common::bank::{self, ACCOUNTS, Bank};
@@ -23,7 +23,7 @@ pub enum Job {
     Vacuum,
     /// Appends pages to a fresh relation through a bulk-write ring, and truncates it.
     Append,
-    /// Streams the accounts, and reads the relations that are being churned.
+    /// Streams the accounts, and reads the relations that are being churned, also through a view.
     Scan,
     /// One whole round of the churn.
     Churn,
@@ -174,6 +174,9 @@ impl Agent<'_> {
 
     fn scan(&self) -> Result<()> {
         let backend = self.store.backend()?;
+        let mut lock = backend.lock("scan", LockMode::Shared)?;
+        lock.upgrade()?;
+        churn::position(&*self.store.view()?);
         let ring = backend.ring(RingKind::BulkRead);
         let half = u64::from(ACCOUNTS / 2);
         let through_ring = ring.stream(self.bank.accounts.blocks(0..half));
@@ -241,7 +244,10 @@ impl Agent<'_> {
                 "{pages:?}"
             );
         }
-        let (position, counts) = (churn::position(&self.store)?, self.bank.audit(&self.store)?);
+        let (position, counts) = (
+            churn::position(&self.store.backend()?),
+            self.bank.audit(&self.store)?,
+        );
         self.store.flush()?;
         let counts: Vec<_> = counts.iter().map(u64::to_string).collect();
         Ok(format!("{position} {}", counts.join(" ")))

@@ -51,7 +51,7 @@ pub fn audit(store: &Store) -> Result<()> {
             let accounts = restored.store().existing_relation("accounts")?;
             assert_ne!(accounts.pages()?, 0);
             Bank::open(restored.store())?.audit(restored.store())?;
-            churn::position(restored.store())?;
+            churn::position(&restored.store().backend()?);
         }
         Err(error) => assert_eq!(error.kind(), ErrorKind::NotAStore, "{error}"),
     }

@@ -6,9 +6,9 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use millpond::{Fork, PAYLOAD_SIZE, Result, Store};
+use millpond::{Backend, Fork, LongChange, PAYLOAD_SIZE, Relation, Result, Store};
 
-use crate::common::pond::numbers;
+use crate::common::pond::numbers_through;
 
 /// The number in each page, by fork and relation.
 type Catalog = BTreeMap<String, [Vec<u64>; 4]>;
@@ -22,6 +22,9 @@ enum Step {
     Copy(&'static [(&'static str, &'static str)]),
     Build(&'static str, &'static [u32]),
     Drop(&'static str),
+    /// Replaces any relation that has the second name.
+    Rename(&'static str, &'static str),
+    Long(&'static [Step]),
 }
 
 pub const PREFIX: &str = "churn ";
@@ -39,7 +42,18 @@ const SCRIPT: &[Step] = &[
     Step::Build("churn c", &[5, 0, 1, 9]),
     Step::Copy(&[("churn a", "churn d"), ("churn c", "churn e")]),
     Step::Truncate("churn c", 1),
-    Step::Drop("churn a"),
+    Step::Long(&[
+        Step::Truncate("churn a", 1),
+        Step::Write("churn a", Fork::Main, 2..30),
+        Step::Write("churn b", Fork::Main, 0..3),
+        Step::Drop("churn d"),
+        Step::Rename("churn e", "churn d"),
+        Step::Create("churn e"),
+        Step::Write("churn e", Fork::Side2, 0..2),
+    ]),
+    Step::Long(&[Step::Write("churn c", Fork::Main, 0..3)]),
+    Step::Rename("churn a", "churn f"),
+    Step::Rename("churn f", "churn e"),
     Step::Drop("churn e"),
     Step::Drop("churn d"),
     Step::Drop("churn c"),
@@ -48,25 +62,64 @@ const SCRIPT: &[Step] = &[
 
 pub const STEPS: usize = SCRIPT.len();
 
-/// Carries out step `index`, durably.
+fn write(backend: &Backend, relation: &Relation, blocks: &Range<u32>, stamp: &[u8]) -> Result<()> {
+    let change = backend.change()?;
+    for block in blocks.clone() {
+        let mut page = if u64::from(block) < backend.pages(relation)? {
+            change.page(relation.block(block))?
+        } else {
+            change.new_page(relation.block(block))?
+        };
+        page.write(0, stamp)?;
+    }
+    backend.flush(change.commit()?)
+}
+
+fn perform_in(long: &LongChange, step: &Step, stamp: &[u8]) -> Result<()> {
+    let open = |name| {
+        long.relation(name)
+            .and_then(|it| long.take(&it).map(|()| it))
+    };
+    match *step {
+        Step::Create(name) => long.create_relation(name).map(drop),
+        Step::Write(name, fork, ref blocks) => write(long, &open(name)?.fork(fork), blocks, stamp),
+        Step::Truncate(name, pages) => long.truncate(&open(name)?, pages.into()),
+        Step::Drop(name) => long.drop_relation(&open(name)?),
+        Step::Rename(from, to) => long.rename(&open(from)?, to).map(drop),
+        _ => unreachable!("no long change does {step:?}"),
+    }
+}
+
+/// Carries out step `index`, durably. Most steps are taken under a view, which must not change.
 pub fn perform(store: &Store, index: usize) -> Result<()> {
+    if index.is_multiple_of(3) && !matches!(SCRIPT[index], Step::Truncate(..)) {
+        return perform_alone(store, index);
+    }
+    let (view, before) = (store.view()?, model_before(index));
+    perform_alone(store, index)?;
+    assert_eq!(catalog_of(&view), before, "a view from before step {index}");
+    Ok(())
+}
+
+fn perform_alone(store: &Store, index: usize) -> Result<()> {
     // Whole pages need more undo than a slot has of its own.
     let stamp = stamp(index).to_le_bytes().repeat(PAYLOAD_SIZE / 8);
     let open = |name| store.existing_relation(name);
     match SCRIPT[index] {
         Step::Create(name) => store.create_relation(name).and_then(|_| store.flush()),
         Step::Write(name, fork, ref blocks) => {
-            let (backend, relation) = (store.backend()?, open(name)?.fork(fork));
-            let change = backend.change()?;
-            for block in blocks.clone() {
-                let mut page = if u64::from(block) < relation.pages()? {
-                    change.page(relation.block(block))?
-                } else {
-                    change.new_page(relation.block(block))?
-                };
-                page.write(0, &stamp)?;
-            }
-            backend.flush(change.commit()?)
+            write(&store.backend()?, &open(name)?.fork(fork), blocks, &stamp)
+        }
+        Step::Rename(from, to) => match open(to) {
+            Ok(old) => store.replace(&old, &open(from)?).map(drop),
+            Err(_) => store.rename(&open(from)?, to).map(drop),
+        },
+        Step::Long(steps) => {
+            let long = store.long_change(&[])?;
+            steps
+                .iter()
+                .try_for_each(|step| perform_in(&long, step, &stamp))?;
+            long.commit().map(drop)
         }
         Step::Extend(name, pages) => store.extend(&open(name)?, pages.into()),
         Step::Truncate(name, pages) => store.truncate(&open(name)?, pages.into()),
@@ -88,26 +141,29 @@ pub fn perform(store: &Store, index: usize) -> Result<()> {
     }
 }
 
-/// The step that a quiet store is to take next. Panics if it is between two steps.
-pub fn position(store: &Store) -> Result<usize> {
-    let mut found = Catalog::new();
-    for relation in store.relations()? {
-        if relation.name().starts_with(PREFIX) {
-            let forks = Fork::ALL.map(|fork| numbers(store, &relation.fork(fork)));
-            found.insert(relation.name().to_owned(), forks);
-        }
-    }
-    let mut model = Catalog::new();
-    for index in 0..STEPS {
-        if model == found {
-            return Ok(index);
-        }
-        imagine(&mut model, index);
-    }
-    panic!("no step leaves {found:?}");
+fn catalog_of(backend: &Backend) -> Catalog {
+    let relations = backend.relations().unwrap().into_iter();
+    let forks = |it: &Relation| Fork::ALL.map(|fork| numbers_through(backend, &it.fork(fork)));
+    let churned = relations.filter(|relation| relation.name().starts_with(PREFIX));
+    churned
+        .map(|it| (it.name().to_owned(), forks(&it)))
+        .collect()
 }
 
-fn imagine(model: &mut Catalog, index: usize) {
+/// The step that `backend` sees as the next. Panics if it sees the store between two steps.
+pub fn position(backend: &Backend) -> usize {
+    let found = catalog_of(backend);
+    let position = (0..STEPS).find(|&index| model_before(index) == found);
+    position.unwrap_or_else(|| panic!("no step leaves {found:?}"))
+}
+
+fn model_before(index: usize) -> Catalog {
+    let mut model = Catalog::new();
+    (0..index).for_each(|index| imagine(&mut model, &SCRIPT[index], index));
+    model
+}
+
+fn imagine(model: &mut Catalog, step: &Step, index: usize) {
     fn pages<'m>(model: &'m mut Catalog, name: &str, fork: Fork) -> &'m mut Vec<u64> {
         &mut model.entry(name.to_owned()).or_default()[fork.index()]
     }
@@ -115,7 +171,12 @@ fn imagine(model: &mut Catalog, index: usize) {
         pages.resize(pages.len().max(block as usize + 1), 0);
         pages[block as usize] = stamp(index);
     };
-    match SCRIPT[index] {
+    match *step {
+        Step::Long(steps) => steps.iter().for_each(|step| imagine(model, step, index)),
+        Step::Rename(from, to) => {
+            let forks = model.remove(from).unwrap();
+            model.insert(to.to_owned(), forks);
+        }
         Step::Create(name) => pages(model, name, Fork::Main).clear(),
         Step::Write(name, fork, ref blocks) => {
             (blocks.clone()).for_each(|block| write(pages(model, name, fork), block));

@@ -3,11 +3,11 @@
 //! The WAL is one sequence. So whatever a crash loses, it must leave the store exactly as it was
 //! after some step, no earlier than the last one that was acknowledged as durable.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 
 use fastrand::Rng;
 use millpond::__private::lab::{Moment, SimDisk, Solo, audit};
-use millpond::{ErrorKind, Fork, Options, Outcome, Result, Store};
+use millpond::{ErrorKind, Fork, Options, Outcome, Result, Role, Store, View};
 
 use super::model::Model;
 
@@ -22,6 +22,8 @@ pub struct Ledger {
     pub rng: Rng,
     pub racing: bool,
     pub cuts: u64,
+    /// The open views, oldest first, each with what it must show.
+    views: VecDeque<(View, Model)>,
 }
 
 impl Ledger {
@@ -35,11 +37,30 @@ impl Ledger {
             rng,
             racing: false,
             cuts: 0,
+            views: VecDeque::new(),
         }
     }
 
     pub fn latest(&self) -> &Model {
         self.possible.last().unwrap()
+    }
+
+    pub fn open_view(&mut self, store: &Store) -> Result<()> {
+        self.views.push_back((store.view()?, self.latest().clone()));
+        self.end_views(2)
+    }
+
+    /// Checks and ends the oldest views, until so many are `left`.
+    pub fn end_views(&mut self, left: usize) -> Result<()> {
+        let ending: Vec<_> = self
+            .views
+            .drain(..self.views.len().saturating_sub(left))
+            .collect();
+        for (view, then) in ending {
+            let found = Model::through(&view, &self.probes)?;
+            assert_eq!(then.differences(&found), [""; 0], "in a view");
+        }
+        Ok(())
     }
 
     /// Does something that takes the store to `next` in one step, or not at all.
@@ -147,6 +168,19 @@ impl Ledger {
         let solo = Solo::simulated(disk, &self.options).unwrap_or_else(|e| panic!("{when}: {e}"));
         let found = Model::of(solo.store(), &self.probes).unwrap_or_else(|e| panic!("{when}: {e}"));
         assert_among(&found, possible, when);
+        if disk
+            .files()
+            .iter()
+            .any(|(path, _)| is_orphan(solo.store(), path))
+        {
+            finish_installs(&solo).unwrap_or_else(|e| panic!("{when}: {e}"));
+            let installed = Model::of(solo.store(), &self.probes).unwrap();
+            assert_eq!(
+                found.differences(&installed),
+                [""; 0],
+                "{when}, and an install"
+            );
+        }
         assert_no_orphans(disk, solo.store(), when);
         (solo, found)
     }
@@ -206,18 +240,23 @@ fn assert_among(found: &Model, possible: &[Model], when: &str) {
     }
 }
 
+/// Has the prefetcher install the long changes that had committed.
+pub fn finish_installs(solo: &Solo) -> Result<()> {
+    solo.step(Role::Prefetcher).map(drop)
+}
+
+fn is_orphan(store: &Store, path: &str) -> bool {
+    let owns = |owner: &millpond::Relation| path.starts_with(&format!("data/{}.", owner.id()));
+    path.starts_with("data/") && !store.relations().unwrap().iter().any(owns)
+}
+
 /// Every data file belongs to a relation.
 pub fn assert_no_orphans(disk: &SimDisk, store: &Store, when: &str) {
-    let relations = store.relations().unwrap();
-    for (path, _) in disk
-        .files()
-        .iter()
-        .filter(|(path, _)| path.starts_with("data/"))
-    {
-        let owned = relations
-            .iter()
-            .any(|owner| path.starts_with(&format!("data/{}.", owner.id())));
-        assert!(owned, "{when}: {path} belongs to no relation");
+    for (path, _) in &disk.files() {
+        assert!(
+            !is_orphan(store, path),
+            "{when}: {path} belongs to no relation"
+        );
     }
 }
 

@@ -3,6 +3,7 @@
 mod allocations;
 mod bench;
 mod ledger;
+mod long;
 mod model;
 mod perform;
 mod racers;

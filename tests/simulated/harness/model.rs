@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use millpond::{Fork, PAYLOAD_SIZE, Result, Store};
+use millpond::{Backend, Fork, PAYLOAD_SIZE, Result, Store};
 
 pub type Payload = Arc<[u8]>;
 
@@ -51,13 +51,17 @@ impl Model {
 
     /// Reads a store: every name and size, and in every relation the blocks in `probes`.
     pub fn of(store: &Store, probes: &BTreeSet<(Fork, u32)>) -> Result<Model> {
-        let backend = store.backend()?;
+        Model::through(&store.backend()?, probes)
+    }
+
+    /// The same, as a view or a long change sees it.
+    pub fn through(backend: &Backend, probes: &BTreeSet<(Fork, u32)>) -> Result<Model> {
         let mut model = Model::default();
-        for relation in store.relations()? {
+        for relation in backend.relations()? {
             let mut table = Table::default();
             for fork in Fork::ALL {
                 let handle = relation.fork(fork);
-                let size = handle.pages()?;
+                let size = backend.pages(&handle)?;
                 table.extend(fork, size);
                 let last = size.checked_sub(1).map(|last| last as u32);
                 let probed = probes

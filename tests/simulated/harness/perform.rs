@@ -58,6 +58,9 @@ impl Performer<'_> {
                 ref pages,
                 publish,
             } => self.build(name, pages, publish),
+            Step::Rename(index, name) => self.rename(index, name),
+            Step::Long { ref steps, commits } => self.long_change(steps, commits),
+            Step::View => self.ledger.open_view(self.store),
             Step::Flush => self.store.flush().map(|()| self.ledger.acknowledge()),
             Step::Checkpoint => self.store.checkpoint().map(|()| self.ledger.acknowledge()),
             Step::Role(role) => self.solo.map_or(Ok(()), |solo| solo.step(role).map(drop)),
@@ -240,6 +243,20 @@ impl Performer<'_> {
         )
     }
 
+    fn rename(&mut self, index: usize, name: &str) -> Result<()> {
+        let (relation, mut next) = (self.open(Target(index, Fork::Main))?, self.model());
+        let table = next.0.remove(relation.name()).unwrap();
+        let old = next
+            .0
+            .insert(name.to_owned(), table)
+            .map(|_| self.store.existing_relation(name));
+        let rename = || match old {
+            Some(old) => self.store.replace(&old?, &relation),
+            None => self.store.rename(&relation, name),
+        };
+        self.ledger.attempt_durably(next, rename).map(drop)
+    }
+
     fn copy(&mut self, pairs: &[(usize, &str)]) -> Result<()> {
         let sources = pairs
             .iter()
@@ -386,7 +403,7 @@ fn edit(page: &mut PageMut<'_>, payload: &mut [u8], edits: &[Edit]) -> Result<()
 }
 
 /// Bytes that are never zero and differ from their neighbours.
-fn pattern(len: usize, seed: u8) -> Vec<u8> {
+pub fn pattern(len: usize, seed: u8) -> Vec<u8> {
     (0..len)
         .map(|index| ((index + usize::from(seed)) % 251 + 1) as u8)
         .collect()

@@ -8,7 +8,7 @@ use std::time::Duration;
 use millpond::__private::lab::{Fault, Operation, SimDisk, Solo};
 use millpond::{Backend, Error, ErrorKind, Outcome, Result, Store};
 
-use super::ledger::{Ledger, assert_no_orphans, assert_sound};
+use super::ledger::{Ledger, assert_no_orphans, assert_sound, finish_installs};
 use super::model::Model;
 use super::perform::Performer;
 use super::racers::{Committed, Racers};
@@ -172,8 +172,9 @@ impl Run {
                 panic!("unexpected {:?}: {error}", error.kind())
             }
         };
+        // A version that could not be written fails its view.
         assert!(
-            [kind, ErrorKind::Poisoned].contains(&error.kind()),
+            [kind, ErrorKind::Poisoned, ErrorKind::ViewTooOld].contains(&error.kind()),
             "not {kind:?}: {error:?}"
         );
         assert_ne!(error.outcome(), Outcome::Damaged, "{error}");
@@ -187,6 +188,9 @@ impl Run {
             solo,
         } = session;
         drop((racers, backend));
+        if let Err(error) = self.ledger.end_views(0) {
+            self.excuse(&error);
+        }
         let closed = match (&self.place, how) {
             (Place::Simulated(_), Restart::Clean) => {
                 drop(store);
@@ -249,6 +253,7 @@ impl Run {
         let (store, solo) = match &self.place {
             Place::Simulated(disk) => {
                 let solo = Solo::simulated(disk, &self.ledger.options)?;
+                finish_installs(&solo)?;
                 assert_no_orphans(disk, solo.store(), "after a restart");
                 (solo.store().clone(), Some(Arc::new(solo)))
             }

@@ -57,12 +57,30 @@ pub enum Step {
         pages: Vec<(Fork, u32, u8)>,
         publish: bool,
     },
+    /// Renames a relation, or has it replace the one that has that name.
+    Rename(usize, &'static str),
+    Long {
+        steps: Vec<LongStep>,
+        commits: bool,
+    },
+    /// Opens a view. If there are a few already, the oldest is checked and ends.
+    View,
     Flush,
     Checkpoint,
     Role(Role),
     /// Takes a snapshot while these steps go on, and restores it.
     Snapshot(Vec<Step>),
     Restart(Restart),
+}
+
+#[derive(Clone, Debug)]
+pub enum LongStep {
+    Create(&'static str),
+    Rename(usize, &'static str),
+    Drop(usize),
+    Resize(Target, u64),
+    /// An odd seed overwrites the pages, and an even one edits them.
+    Fill(Target, Range<u32>, u8),
 }
 
 #[derive(Clone, Debug)]
@@ -193,10 +211,26 @@ fn work() -> impl Strategy<Value = Step> {
         2 => vec((0..5usize, name()), 1..3).prop_map(Step::Copy),
         2 => (name(), vec((fork(), block(), any::<u8>()), 0..12), prop::bool::weighted(0.8))
             .prop_map(|(name, pages, publish)| Step::Build { name, pages, publish }),
+        2 => (0..5usize, name()).prop_map(|(index, name)| Step::Rename(index, name)),
+        5 => (vec(long_step(), 1..5), prop::bool::weighted(0.8))
+            .prop_map(|(steps, commits)| Step::Long { steps, commits }),
+        5 => Just(Step::View),
         2 => Just(Step::Flush),
         4 => Just(Step::Checkpoint),
         4 => select(&[Role::Bgwriter, Role::Walwriter, Role::Checkpointer, Role::Prefetcher][..])
             .prop_map(Step::Role),
+    ]
+}
+
+fn long_step() -> impl Strategy<Value = LongStep> {
+    let name = || select(&NAMES[..]);
+    prop_oneof![
+        1 => name().prop_map(LongStep::Create),
+        1 => (0..5usize, name()).prop_map(|(index, name)| LongStep::Rename(index, name)),
+        1 => (0..5usize).prop_map(LongStep::Drop),
+        2 => (target(), 0..40u64).prop_map(|(target, pages)| LongStep::Resize(target, pages)),
+        8 => (target(), block(), prop_oneof![1..4u32, 1..70u32], any::<u8>())
+            .prop_map(|(target, first, count, seed)| LongStep::Fill(target, first..first + count, seed)),
     ]
 }
 
@@ -323,6 +357,18 @@ pub fn tour() -> Vec<Step> {
             target: main,
             pages: 1,
         },
+        Step::View,
+        Step::Long {
+            steps: vec![
+                LongStep::Fill(Target(1, Fork::Main), 0..3, 2),
+                LongStep::Resize(Target(2, Fork::Main), 3),
+                LongStep::Rename(2, "é\n"),
+                LongStep::Create("c"),
+                LongStep::Fill(Target(2, Fork::Main), 1..3, 3),
+            ],
+            commits: true,
+        },
+        Step::Rename(3, "c"),
         Step::Drop(1),
         change(&[Pick::Old(0), Pick::New(7)], End::Commit),
         Step::Restart(Restart::Clean),

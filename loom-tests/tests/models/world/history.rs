@@ -27,7 +27,10 @@ pub fn tick() -> usize {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
     Read(u32),
+    /// Reads every page through a view.
+    Look,
     Commit(&'static [u32], u8),
+    LongCommit(&'static [u32], u8),
     /// A commit to these pages and to a new one.
     Append(&'static [u32], u32, u8),
     Truncate(usize),
@@ -39,14 +42,22 @@ pub enum Action {
     Sync,
 }
 
-/// A read's value, or zero from any other action.
-pub type Answer = Result<u8, ErrorKind>;
+/// What was read, or zero from any other action.
+pub type Answer = Result<u64, ErrorKind>;
+
+/// The values of a few pages, as one answer.
+pub fn joined(values: &[u8]) -> u64 {
+    (values.iter()).fold(1, |joined, &value| joined << 8 | u64::from(value))
+}
 
 impl Action {
     /// Whether it is durable, with all that came before it, once it has succeeded.
     fn is_durable(self) -> bool {
-        use Action::{Copy, Drop, Extend, Sync, Truncate};
-        matches!(self, Truncate(_) | Extend(_) | Copy | Drop | Sync)
+        use Action::{Copy, Drop, Extend, LongCommit, Sync, Truncate};
+        matches!(
+            self,
+            Truncate(_) | Extend(_) | LongCommit(..) | Copy | Drop | Sync
+        )
     }
 
     /// The specification.
@@ -60,9 +71,11 @@ impl Action {
             (Action::Create, _) => *second = Some(Vec::new()),
             (_, None) => return Err(ErrorKind::StaleHandle),
             (Action::Read(block), Some(pages)) => {
-                return pages.get(block as usize).copied().ok_or(ErrorKind::PastEnd);
+                let value = pages.get(block as usize).ok_or(ErrorKind::PastEnd)?;
+                return Ok((*value).into());
             }
-            (Action::Commit(blocks, value), Some(pages)) => {
+            (Action::Look, Some(pages)) => return Ok(joined(pages)),
+            (Action::Commit(blocks, value) | Action::LongCommit(blocks, value), Some(pages)) => {
                 if blocks.iter().any(|&block| is_past(block, pages)) {
                     return Err(ErrorKind::PastEnd);
                 }
@@ -113,7 +126,7 @@ impl Call {
             None | Some(Err(ErrorKind::Poisoned | ErrorKind::Stopped)) => {
                 vec![before.clone(), after]
             }
-            // A copy turns commits away.
+            // A long change turns commits away.
             Some(Err(ErrorKind::Busy)) => vec![before.clone()],
             Some(answer) if answer == expected => vec![after],
             Some(_) => Vec::new(),

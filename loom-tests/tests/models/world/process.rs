@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::history::{Action, Answer};
+use super::history::{Action, Answer, joined};
 use super::supervision::Tenant;
 use super::{NAMES, PLACES, World, value_of};
 use crate::machine::{self, Victim};
@@ -78,7 +78,7 @@ impl Process {
         Self::new(&self.world, self.number)
     }
 
-    fn call(&self, action: Action, work: impl FnOnce() -> Result<u8>) -> Answer {
+    fn call(&self, action: Action, work: impl FnOnce() -> Result<u64>) -> Answer {
         let call = self.world.history.borrow_mut().begin(self.number, action);
         let answer = work().map_err(|error| error.kind());
         self.world.history.borrow_mut().end(call, answer);
@@ -91,12 +91,26 @@ impl Process {
     }
 
     pub fn read(&self, block: u32) {
-        let read = || {
-            Ok(value_of(
-                &self.backend().read(self.relation().block(block))?,
-            ))
-        };
+        let read = || Ok(value_of(&self.backend().read(self.relation().block(block))?).into());
         _ = self.call(Action::Read(block), read);
+    }
+
+    pub fn look(&self) {
+        _ = self.call(Action::Look, || {
+            let view = self.store.view()?;
+            let blocks = self.relation().blocks(0..view.pages(self.relation())?);
+            let values = blocks.map(|block| Ok(value_of(&view.read(block)?)));
+            Ok(joined(&values.collect::<Result<Vec<_>>>()?))
+        });
+    }
+
+    /// A pool this small has no long change small enough for one record.
+    pub fn commit_long(&self, blocks: &'static [u32], value: u8) {
+        self.act(Action::LongCommit(blocks, value), || {
+            let long = self.store.long_change(&[self.relation()])?;
+            self.edit(&long, blocks, value, &[])?.commit()?;
+            long.commit()
+        });
     }
 
     /// Gives `value` to the pages in a change that is left open. Each edit of `bulk` adds that many

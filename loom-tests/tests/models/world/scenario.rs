@@ -48,7 +48,9 @@ impl Scenario {
         let backends = self.slots.last().map_or(1, |last| last + 2).to_string();
         let settings = [
             ("max_backends", &*backends),
-            ("max_relations", "3"),
+            ("max_relations", "4"),
+            ("max_locks", "1"),
+            ("max_version_size", "64K"),
             ("max_open_files", "8"),
             ("wal_buffer_size", "16K"),
             ("wal_segment_size", "64K"),
