@@ -4,17 +4,17 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Instant;
 
-use millpond::{Blocker, Process, State};
+use millpond::{Blocker, LockMode, Lsn, PAGE_SIZE, Process, State};
 use serde_json::{Value, json};
 
-use super::format::{Format, Table, percent};
+use super::format::{Format, Table, human_time, percent};
 use super::target::Target;
 use crate::common::sizes::human_bytes;
 
 /// As for the `status` of an init script.
 const EXIT_NOT_RUNNING: u8 = 3;
 
-/// Show whether the group is running, and its processes
+/// Show whether the group is running, and its processes, views and locks
 ///
 /// Exits 0 if it is running, and 3 if it is stopped or still recovering. Never starts it.
 #[derive(Debug, clap::Args)]
@@ -65,6 +65,20 @@ fn as_json(status: &millpond::Status) -> Value {
         "failures": Value::from_iter(status.failures.iter().map(|failure| {
             json!({ "role": failure.role.name(), "count": failure.count, "cause": failure.cause.to_string() })
         })),
+        "views": Value::from_iter(status.views.iter().map(|view| json!({
+            "pid": view.pid,
+            "slot": view.slot,
+            "lsn": view.lsn.map(Lsn::get),
+            "age_seconds": view.age.as_secs_f64(),
+            "version_pages": view.version_pages,
+        }))),
+        "locks": Value::from_iter(status.locks.iter().map(|lock| json!({
+            "key": lock.key.escape_ascii().to_string(),
+            "pid": lock.pid,
+            "slot": lock.slot,
+            "held": lock.held.map(LockMode::name),
+            "wanted": lock.wanted.map(LockMode::name),
+        }))),
         "segment": status.segment,
         "segment_bytes": status.segment_bytes,
     })
@@ -100,10 +114,43 @@ fn as_text(status: &millpond::Status) -> String {
             describe_wait(process, &status.processes).unwrap_or_default(),
         ]);
     }
-    if !table.is_empty() {
-        lines.push(format!("\n{table}"));
-    }
+    let tables = [table, view_table(status), lock_table(status)];
+    lines.extend(
+        tables
+            .iter()
+            .filter(|table| !table.is_empty())
+            .map(|table| format!("\n{table}")),
+    );
     lines.join("\n")
+}
+
+fn view_table(status: &millpond::Status) -> Table {
+    let mut table = Table::new(1, ["VIEW AS OF", "PID", "SLOT", "AGE", "OLD VERSIONS"]);
+    for view in &status.views {
+        table.row([
+            view.lsn.map_or("expired".to_owned(), |lsn| lsn.to_string()),
+            view.pid.to_string(),
+            view.slot.to_string(),
+            human_time(view.age),
+            human_bytes(view.version_pages * PAGE_SIZE as u64),
+        ]);
+    }
+    table
+}
+
+fn lock_table(status: &millpond::Status) -> Table {
+    let mut table = Table::new(5, ["LOCK", "PID", "SLOT", "HELD", "WANTED"]);
+    let name = |mode: Option<LockMode>| mode.map_or("", LockMode::name).to_owned();
+    for lock in &status.locks {
+        table.row([
+            lock.key.escape_ascii().to_string(),
+            lock.pid.to_string(),
+            lock.slot.to_string(),
+            name(lock.held),
+            name(lock.wanted),
+        ]);
+    }
+    table
 }
 
 /// What `process` waits for, and which of `processes` hold it.

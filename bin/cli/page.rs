@@ -3,7 +3,7 @@
 use std::io::{self, Read, Write};
 
 use anyhow::{Context, ensure};
-use millpond::{ErrorKind, PAYLOAD_SIZE};
+use millpond::PAYLOAD_SIZE;
 
 use super::format::Format;
 use super::relations;
@@ -21,7 +21,8 @@ pub enum Page {
     Read(Address),
     /// Replace a page's payload with standard input, padded with zeros
     ///
-    /// Makes the store and the relation if need be, and grows the relation to hold the page.
+    /// Makes the store and the relation if need be, and grows the relation to hold the page. The old page
+    /// is not read, so this also replaces one that is damaged.
     #[command(after_help = "Example:\n  echo hello | millpond page write data notes 0")]
     Write {
         #[command(flatten)]
@@ -70,18 +71,13 @@ fn write(address: &Address, format: &Format) -> anyhow::Result<()> {
         payload.len() <= PAYLOAD_SIZE,
         "the input is longer than a page's {PAYLOAD_SIZE} bytes; `millpond import` takes any length"
     );
-    payload.resize(PAYLOAD_SIZE, 0);
 
     let store = address.target.create_for(&address.name)?;
     let backend = store.backend()?;
     let relation = relations::grow(&store, &address.name, |relation| {
         let block = relation.block(address.block);
         let change = backend.change()?;
-        let mut page = match change.new_page(block) {
-            Err(error) if error.kind() == ErrorKind::BlockInUse => change.page(block)?,
-            page => page?,
-        };
-        page.write(0, &payload)?;
+        change.overwrite(block)?.write(0, &payload)?;
         backend.flush(change.commit()?)
     })?;
     relations::confirm(format, &relation)

@@ -1,4 +1,4 @@
-//! `list`, `extend`, `truncate`, `copy` and `drop`: commands about whole relations.
+//! `list`, `extend`, `truncate`, `copy`, `rename` and `drop`: commands about whole relations.
 
 use anyhow::ensure;
 use millpond::{ErrorKind, Fork, MAX_PAGES, PAGE_SIZE, Relation, Store};
@@ -104,7 +104,7 @@ impl Truncate {
 
 /// Copy a relation, with all its forks
 ///
-/// The copy appears whole or not at all, and keeps the holes. Writers to FROM wait meanwhile.
+/// The copy is of one moment, appears whole or not at all, and keeps the holes. Writers to FROM go on.
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  millpond copy data accounts accounts-before-upgrade")]
 pub struct Copy {
@@ -124,6 +124,44 @@ impl Copy {
         let source = store.existing_relation(&self.from)?;
         let copy = retry(|| store.copy(&source, &self.to))?;
         confirm(&self.format, &copy)
+    }
+}
+
+/// Give a relation or a map another name, atomically
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Example:\n  millpond rename data index-new index --replace")]
+pub struct Rename {
+    #[command(flatten)]
+    target: Target,
+    /// The relation or map
+    from: String,
+    /// Its new name
+    to: String,
+    /// Drop whatever has that name, in the same step
+    #[arg(long)]
+    replace: bool,
+    #[command(flatten)]
+    format: Format,
+}
+
+impl Rename {
+    pub fn run(self) -> anyhow::Result<()> {
+        let store = self.target.open()?;
+        let relation = store.existing_relation(&self.from)?;
+        let renamed = retry(|| match store.rename(&relation, &self.to) {
+            Err(taken) if taken.kind() == ErrorKind::AlreadyExists && self.replace => {
+                store.replace(&store.existing_relation(&self.to)?, &relation)
+            }
+            Err(taken) if taken.kind() == ErrorKind::AlreadyExists => {
+                let message = format!(
+                    "{:?} already exists; add --replace to drop it, or choose another name",
+                    self.to
+                );
+                Err(millpond::Error::new(ErrorKind::AlreadyExists, message))
+            }
+            renamed => renamed,
+        })?;
+        confirm(&self.format, &renamed)
     }
 }
 
@@ -185,5 +223,6 @@ fn as_json(relation: &Relation, sizes: &[u64]) -> Value {
         "pages": sizes[0],
         "side_pages": sizes[1..],
         "id": relation.id(),
+        "unlogged": relation.is_unlogged(),
     })
 }

@@ -158,7 +158,7 @@ fn read_in_background(mut input: impl Read + Send + 'static) -> Receiver<io::Res
     receiver
 }
 
-/// Write a relation's bytes to standard output
+/// Write a relation's bytes to standard output, as of one moment
 ///
 /// An imported file comes back byte for byte. Any other relation gives the whole payload of
 /// every page, and so does an imported one that has since been resized or written past its end.
@@ -177,10 +177,10 @@ pub struct Export {
 impl Export {
     pub fn run(self) -> anyhow::Result<()> {
         let store = self.target.open()?;
-        let relation = store.existing_relation(&self.name)?;
-        let backend = store.backend()?;
-        let imported = Label::read_length(&backend, &relation)?;
-        let pages = relation.pages()?;
+        let view = store.view()?;
+        let relation = view.relation(&self.name)?;
+        let imported = Label::read_length(&view, &relation)?;
+        let pages = view.pages(&relation)?;
         let mut remaining = imported
             .filter(|&length| pages_for(length) == pages)
             .unwrap_or(pages * PAYLOAD_SIZE as u64);
@@ -192,7 +192,7 @@ impl Export {
             false => progress_bar(Some(remaining))?,
         };
         let mut chunk = Vec::with_capacity(CHUNK_BYTES);
-        let ring = backend.ring(RingKind::BulkRead);
+        let ring = view.ring(RingKind::BulkRead);
         for page in ring.stream(relation.blocks(0..pages)) {
             let (page, wanted) = (page?, remaining.min(PAYLOAD_SIZE as u64));
             let (file, padding) = page.split_at(wanted as usize);
@@ -238,7 +238,7 @@ impl Label {
     /// `None` if the relation was not imported; an error if its import is unfinished.
     fn read_length(backend: &Backend, relation: &Relation) -> anyhow::Result<Option<u64>> {
         let (name, fork) = (relation.name(), relation.fork(Self::FORK));
-        if fork.pages()? == 0 {
+        if backend.pages(&fork)? == 0 {
             return Ok(None);
         }
         let page = backend.read(fork.block(0))?;

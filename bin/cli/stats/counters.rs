@@ -66,10 +66,11 @@ pub const GROUP: &[Figure<Stats>] = &[
 ];
 
 /// Figures of the whole group that stand under a heading.
-pub const SECTIONS: [(&str, &[Figure<Stats>]); 3] = [
+pub const SECTIONS: [(&str, &[Figure<Stats>]); 4] = [
     ("wal", WAL),
     ("checkpoints", CHECKPOINTS),
     ("recovery", RECOVERY),
+    ("views", VIEWS),
 ];
 
 #[rustfmt::skip]
@@ -108,6 +109,17 @@ const RECOVERY: &[Figure<Stats>] = &[
     gauge("records", "Records replayed when this run began.", |s| Count(s.recovery.records)),
     gauge("bytes", "WAL replayed when this run began.", |s| Count(s.recovery.bytes)),
     gauge("redo_seconds", "How long the replay took.", |s| Time(s.recovery.redo_time)),
+];
+
+#[rustfmt::skip]
+const VIEWS: &[Figure<Stats>] = &[
+    gauge("open", "Views that are open.", |s| Count(s.views.open)),
+    gauge("oldest_age_seconds", "How long the oldest has been open.", |s| Time(s.views.oldest_age)),
+    gauge("version_bytes", "What old versions of pages take.", |s| bytes(s.views.version_pages)),
+    gauge("limit_bytes", "The setting max_version_size.", |s| bytes(s.views.version_limit)),
+    counter("versions_kept", "Old versions of pages that were kept for views.", |s| Count(s.views.versions_kept)),
+    counter("expired", "Views that were made to fail.", |s| Count(s.views.expired)),
+    gauge("dropped_relations", "Dropped relations whose files stay for views.", |s| Count(s.views.dropped_relations)),
 ];
 
 #[rustfmt::skip]

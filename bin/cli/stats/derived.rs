@@ -2,7 +2,10 @@
 
 use std::cmp::Reverse;
 
-use millpond::{Context, Histogram, IoStats, Residency, Store};
+use millpond::{Context, Histogram, IoStats, PAGE_SIZE, Residency, Store, ViewStats};
+
+use crate::cli::format::human_time;
+use crate::common::sizes::human_bytes;
 
 /// The relations in the pool, those with the most pages first.
 pub fn residency_by_size(store: &Store) -> millpond::Result<Vec<Residency>> {
@@ -36,4 +39,17 @@ pub fn by_size_class(write_pages: &Histogram) -> [u64; SIZE_CLASSES.len()] {
 pub fn wal_since_checkpoint(stats: &millpond::Stats) -> u64 {
     let wal = &stats.wal;
     wal.inserted.get().saturating_sub(wal.redo.get())
+}
+
+/// The age and the cost of the open views, in one line.
+pub fn describe_views(views: &ViewStats) -> String {
+    let size = |pages| human_bytes(pages * PAGE_SIZE as u64);
+    format!(
+        "{} open, oldest {}; versions {} of {}; {} expired",
+        views.open,
+        human_time(views.oldest_age),
+        size(views.version_pages),
+        size(views.version_limit),
+        views.expired
+    )
 }

@@ -2,7 +2,7 @@
 
 use millpond::{Cut, IoStats, PAGE_SIZE, Residency, Stats};
 
-use super::derived::{SIZE_CLASSES, actor, by_size_class, wal_since_checkpoint};
+use super::derived::{SIZE_CLASSES, actor, by_size_class, describe_views, wal_since_checkpoint};
 use crate::cli::format::{Table, human_time, latency, mean, percent};
 use crate::common::sizes::human_bytes;
 
@@ -72,6 +72,9 @@ fn summary(stats: &Stats) -> String {
         let (done, total) = (pages.done, pages.total);
         format!("             one is running, at {done} of {total} pages")
     }));
+    if stats.views.open + stats.views.versions_kept > 0 {
+        lines.push(format!("Views        {}", describe_views(&stats.views)));
+    }
     if recovery.records > 0 {
         lines.push(format!(
             "Recovery     {} records, {}, in {}",

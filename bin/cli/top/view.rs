@@ -14,13 +14,15 @@ use ratatui::widgets::{Block, Borders, Paragraph, RenderDirection, Row, Sparklin
 use super::monitor::{Activity, Monitor, Rates};
 use crate::cli::format::{human_count, human_time, latency, mean, percent};
 use crate::cli::group::{describe_blocker, describe_wait};
-use crate::cli::stats::derived::{SIZE_CLASSES, actor, by_size_class, wal_since_checkpoint};
+use crate::cli::stats::derived::{
+    SIZE_CLASSES, actor, by_size_class, describe_views, wal_since_checkpoint,
+};
 use crate::common::sizes::human_bytes;
 
 const ACTOR_WIDTH: u16 = 20;
 const FIGURE_WIDTH: u16 = 9;
-/// The title and gauges, the headings of the roles, the write sizes, and one line of waits.
-const FIXED_HEIGHT: u16 = 6 + 2 + (1 + SIZE_CLASSES.len() as u16) + 2;
+/// The title, the headings of the roles, the write sizes, and one line of waits.
+const FIXED_HEIGHT: u16 = 1 + 2 + (1 + SIZE_CLASSES.len() as u16) + 2;
 
 pub struct Screen<'a> {
     pub monitor: &'a Monitor<'a>,
@@ -30,7 +32,10 @@ pub struct Screen<'a> {
 impl Widget for Screen<'_> {
     fn render(self, area: Rect, buffer: &mut Buffer) {
         let monitor = self.monitor;
-        let room = area.height.saturating_sub(FIXED_HEIGHT);
+        let lines = gauge_lines(monitor, area.width / 5);
+        let room = area
+            .height
+            .saturating_sub(FIXED_HEIGHT + lines.len() as u16);
         let actors = busiest_actors(monitor, room.max(3).into());
         let actors_height = actors.len() as u16 + 2;
         let spare = room.saturating_sub(actors.len() as u16);
@@ -41,7 +46,7 @@ impl Widget for Screen<'_> {
         };
         let [title, gauges, roles, history, bottom] = Layout::vertical([
             Length(1),
-            Length(5),
+            Length(lines.len() as u16),
             Length(actors_height),
             Length(history_height),
             Fill(1),
@@ -56,7 +61,7 @@ impl Widget for Screen<'_> {
 
         self.keys().render(title, buffer);
         self.title().render(title, buffer);
-        Paragraph::new(gauge_lines(monitor, area.width / 5)).render(gauges, buffer);
+        Paragraph::new(lines).render(gauges, buffer);
         actor_table(monitor, &actors, area.width).render(roles, buffer);
         chart(monitor, "Commits", |rates| rates.commits).render(commits, buffer);
         chart(monitor, "Pages written", |rates| rates.pages_written).render(written, buffer);
@@ -158,7 +163,9 @@ fn gauge_lines(monitor: &Monitor, width: u16) -> Vec<Line<'static>> {
         latency(&flushes, 0.99),
         human_count(monitor.rate(|stats| stats.rollbacks))
     );
-    vec![
+    let plain =
+        |name: &str, text: String| Line::from(vec![format!("{name:<11}").bold(), text.into()]);
+    let mut lines = vec![
         gauge("Hit ratio", (hits, hits + misses), Color::Green, lookups),
         gauge(
             "Dirty",
@@ -168,8 +175,12 @@ fn gauge_lines(monitor: &Monitor, width: u16) -> Vec<Line<'static>> {
         ),
         gauge("WAL", wal_used, Color::Magenta, wal),
         gauge("Checkpoint", progress, Color::Blue, checkpoint),
-        Line::from(vec![format!("{:<11}", "Commits").bold(), commits.into()]),
-    ]
+        plain("Commits", commits),
+    ];
+    if stats.views.open + stats.views.versions_kept > 0 {
+        lines.push(plain("Views", describe_views(&stats.views)));
+    }
+    lines
 }
 
 /// At most `limit` rows, in an order that does not depend on the load.
