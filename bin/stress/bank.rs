@@ -3,13 +3,17 @@
 //! The accounts are divided into branches of a few pages. A transfer stays inside one branch, so a
 //! reader that holds all of a branch's pages must always find its opening total.
 //!
+//! A view must find the opening total of the whole bank. Some transfers are made in long changes.
+//!
 //! Each client has a journal. Block 0 holds the number of its last transfer, and the later blocks
 //! hold a receipt for each. A transfer follows from the seed, the client and its number, and sums
 //! commute, so those last numbers alone decide what every account must hold.
 
 use anyhow::{Result, ensure};
 use fastrand::Rng;
-use millpond::{Backend, ErrorKind, PAGE_SIZE, PAYLOAD_SIZE, Relation, Store};
+use millpond::{
+    Backend, ErrorKind, LockMode, Lsn, PAGE_SIZE, PAYLOAD_SIZE, Relation, RingKind, Store, View,
+};
 
 use super::workload::{Client, Findings, Plan, Workload};
 
@@ -20,6 +24,10 @@ const ACCOUNTS_PER_PAGE: usize = PAYLOAD_SIZE / ACCOUNT_BYTES;
 const RECEIPT_BYTES: usize = 32;
 const RECEIPTS_PER_PAGE: u64 = (PAYLOAD_SIZE / RECEIPT_BYTES) as u64;
 const BRANCH_PAGES: u32 = 6;
+/// The most branches that one count through a view reads.
+const BRANCHES_IN_A_COUNT: u32 = 1024;
+/// The most transfers in one long change.
+const LONG_TRANSFERS: u32 = 60;
 const OPENING_BALANCE: i64 = 1000;
 const PAGE_TOTAL: i64 = OPENING_BALANCE * ACCOUNTS_PER_PAGE as i64;
 
@@ -149,6 +157,7 @@ impl Workload for Bank {
             accounts: store.existing_relation(ACCOUNTS)?,
             journal,
             rng: Rng::new(),
+            view: None,
         }))
     }
 
@@ -210,15 +219,18 @@ struct Teller {
     journal: Relation,
     /// Chooses what to do. What a transfer holds is never its choice.
     rng: Rng,
+    /// A view that is kept over many steps, and the number of our last transfer when it was opened.
+    view: Option<(View, u64)>,
 }
 
 impl Client for Teller {
     fn step(&mut self) -> Result<Option<u64>> {
-        if self.rng.u8(..8) == 0 {
-            self.count_branch()?;
-            return Ok(None);
+        match self.rng.u16(..1024) {
+            0 => self.make_long_transfers(),
+            1..5 => self.count_through_view().map(|()| None),
+            5..128 => self.count_branch().map(|()| None),
+            _ => self.make_transfer(),
         }
-        self.make_transfer()
     }
 }
 
@@ -243,8 +255,64 @@ impl Teller {
         Ok(())
     }
 
+    /// Opens a view, or checks and ends the one that is open.
+    fn count_through_view(&mut self) -> Result<()> {
+        let last = |backend: &Backend| -> Result<u64> {
+            Ok(word(&backend.read(self.journal.block(0))?, 0).cast_unsigned())
+        };
+        let Some((view, expected)) = self.view.take() else {
+            self.view = Some((self.backend.view()?, last(&self.backend)?));
+            return Ok(());
+        };
+        let (found, pages) = (last(&view)?, view.pages(&self.journal)?);
+        ensure!(
+            (found, pages) == (expected, 1 + expected.div_ceil(RECEIPTS_PER_PAGE)),
+            "a view from after transfer {expected} has {found} of them, in {pages} pages"
+        );
+        let branches = self.bank.branches.min(BRANCHES_IN_A_COUNT);
+        let first = self.rng.u32(..=self.bank.branches - branches);
+        let blocks = [first, first + branches].map(|branch| u64::from(branch * BRANCH_PAGES));
+        let (ring, mut total) = (view.ring(RingKind::BulkRead), 0);
+        for page in ring.stream(self.accounts.blocks(blocks[0]..blocks[1])) {
+            total += balances(&page?).map(i128::from).sum::<i128>();
+        }
+        let opening = i128::from(PAGE_TOTAL) * i128::from(blocks[1] - blocks[0]);
+        ensure!(
+            total == opening,
+            "a view holds {total} instead of {opening}"
+        );
+        Ok(())
+    }
+
+    fn make_long_transfers(&mut self) -> Result<Option<u64>> {
+        // The relations alone would do, but this way locks are killed too.
+        let _turn = self.backend.lock(ACCOUNTS, LockMode::Exclusive)?;
+        let long = self.backend.long_change(&[&self.accounts, &self.journal])?;
+        let (mut rng, mut last) = (self.rng.fork(), None);
+        for _ in 0..rng.u32(1..=LONG_TRANSFERS) {
+            last = self.transfer_through(&long, &mut rng)?.or(last);
+        }
+        if rng.u8(..8) == 0 {
+            return Ok(None);
+        }
+        long.commit()?;
+        Ok(last.map(|(number, _)| number))
+    }
+
     fn make_transfer(&mut self) -> Result<Option<u64>> {
-        let change = self.backend.change()?;
+        let mut rng = self.rng.fork();
+        match self.transfer_through(&self.backend, &mut rng)? {
+            // Some commits stay unflushed, so that the log is often ahead of the disk.
+            Some((number, lsn)) if rng.bool() => {
+                Ok(self.backend.flush(lsn).map(|()| Some(number))?)
+            }
+            _ => Ok(None),
+        }
+    }
+
+    /// Commits the next transfer, or now and then rolls it back.
+    fn transfer_through(&self, backend: &Backend, rng: &mut Rng) -> Result<Option<(u64, Lsn)>> {
+        let change = backend.change()?;
         let mut head = change.page(self.journal.block(0))?;
         let number = word(&head, 0).cast_unsigned() + 1;
         head.write(0, &number.to_le_bytes())?;
@@ -258,7 +326,7 @@ impl Teller {
         receipts.write(offset, &transfer.receipt.to_le_bytes())?;
 
         // Locking against the usual order now and then makes deadlocks to be broken.
-        if self.rng.u8(..64) == 0 {
+        if rng.u8(..64) == 0 {
             transfer.entries.reverse();
         }
         for entry in &transfer.entries {
@@ -266,17 +334,11 @@ impl Teller {
             let offset = entry.account * ACCOUNT_BYTES;
             let balance = word(&page, offset).wrapping_add(entry.amount);
             page.write(offset, &balance.to_le_bytes())?;
-            if self.rng.u8(..64) == 0 {
+            if rng.u8(..64) == 0 {
                 return Ok(None); // Dropping the change must undo this half of a transfer.
             }
         }
-        let lsn = change.commit()?;
-        // Some commits stay unflushed, so that the log is often ahead of the disk.
-        if self.rng.bool() {
-            return Ok(None);
-        }
-        self.backend.flush(lsn)?;
-        Ok(Some(number))
+        Ok(Some((number, change.commit()?)))
     }
 }
 

@@ -151,6 +151,12 @@ pub enum Workload {
     KvInsert,
     /// Overwrite random keys of a map of --keys from one process, with checkpoints as by default
     KvOverwrite,
+    /// Read through a view beside plain reads, from one process; and open and close views
+    ViewRead,
+    /// update under one long view and 1,000 short ones a second, beside the same without views
+    ViewUpdate,
+    /// Overwrite --data in one long change beside a reader, against a bulk build of that size
+    LongChange,
     /// Join a running group from a new process
     Join,
     /// The processor time and shared memory of a group with nothing to do

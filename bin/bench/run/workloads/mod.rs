@@ -3,6 +3,7 @@
 mod bulk;
 mod group;
 mod kv;
+mod moments;
 mod recovery;
 mod relations;
 mod restore_last;
@@ -34,6 +35,9 @@ pub fn run(bench: &Bench) -> Result<Vec<Value>> {
         Workload::RestoreLast => restore_last::run(bench),
         Workload::KvInsert => kv::insert(bench),
         Workload::KvOverwrite => kv::overwrite(bench),
+        Workload::ViewRead => moments::view_read(bench),
+        Workload::ViewUpdate => moments::view_update(bench),
+        Workload::LongChange => moments::long_change(bench),
         Workload::Join => group::join(bench),
         Workload::Idle => group::idle(bench),
     }
