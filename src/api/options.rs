@@ -41,6 +41,7 @@ impl Default for Options {
                 start: true,
                 overrides: Overrides::default(),
                 recovery: RecoveryOptions::default(),
+                program: None,
             },
         }
     }
@@ -98,6 +99,27 @@ impl Options {
     pub fn discard_damaged_wal(mut self, discard: bool) -> Self {
         self.opening.recovery.discard_damaged_wal = discard;
         self
+    }
+
+    /// The program to start as the group's background processes, now and whenever they have all died.
+    ///
+    /// A host that loads this crate from a shared library cannot start itself for that, and would
+    /// otherwise look for `millpond` on the `PATH`. Name that program, or any other that opens
+    /// stores with the same version of this crate.
+    pub fn program(mut self, path: impl AsRef<Path>) -> Self {
+        // The working directory may have changed by the time that it is needed.
+        let path = path.as_ref();
+        self.opening.program = Some(std::path::absolute(path).unwrap_or_else(|_| path.into()));
+        self
+    }
+
+    /// [`stop`](crate::stop), with the [`program`](Options::program) named here, which it needs if the
+    /// group's own processes have died.
+    ///
+    /// # Errors
+    /// Those of [`stop`](crate::stop).
+    pub fn stop(&self, dir: impl AsRef<Path>) -> Result<()> {
+        self.opening.stop(dir.as_ref())
     }
 
     /// Joins the store's group, or recovers the store and starts one.

@@ -278,6 +278,7 @@ impl Restore {
             start: true,
             overrides: Overrides::default(),
             recovery: RecoveryOptions::default(),
+            program: None,
         };
         opening.overrides.put(Key::PoolSize, POOL_BYTES);
         let relations =

@@ -118,7 +118,7 @@ impl Keeper {
             segment: (link.shared.is_lost()).then(|| link.shared.path_for_children()),
             log: self.log,
             sheds,
-            ..Orders::new(self.role, link.id, dir)
+            ..Orders::new(self.role, link.id, &link.store_lock)
         }
         .launch(dir)
     }

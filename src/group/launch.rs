@@ -16,6 +16,7 @@ use std::process::{Child, Command, ExitStatus};
 use std::time::{Duration, Instant};
 
 use super::run_id::RunId;
+use super::store_lock::StoreLock;
 use crate::sys::process::{self, LastWords};
 use crate::sys::program::{self, Program};
 use crate::sys::{Directory, share_for_child};
@@ -43,6 +44,8 @@ pub(super) struct Orders {
     pub path: PathBuf,
     /// The way to a segment that has lost its name.
     pub segment: Option<PathBuf>,
+    /// What to start, if not this program.
+    pub program: Option<PathBuf>,
     pub log: Log,
     /// First shed what was inherited, and then start the program again.
     pub sheds: bool,
@@ -62,12 +65,12 @@ pub(super) struct Launched {
 
 impl Orders {
     /// For a role that another role starts as its child.
-    pub fn new(role: Role, id: RunId, dir: &Directory) -> Self {
-        let path = dir.path().to_owned();
+    pub fn new(role: Role, id: RunId, store_lock: &StoreLock) -> Self {
         Self {
             role,
             id,
-            path,
+            path: store_lock.dir.path().to_owned(),
+            program: store_lock.program.clone(),
             segment: None,
             log: Log::File,
             sheds: false,
@@ -92,6 +95,7 @@ impl Orders {
                 .find(|known| known.name() == role && **known != Role::Backend)?,
             id: RunId(id.parse().ok()?),
             path: std::env::var_os(DIRECTORY)?.into(),
+            program: None,
             segment: std::env::var_os(SEGMENT).map(PathBuf::from),
             log: if flags.contains('i') {
                 Log::Inherited
@@ -116,7 +120,10 @@ impl Orders {
             .iter()
             .filter_map(|&(flag, is_on)| is_on.then_some(flag))
             .collect();
-        let program = program::own_program(Self::command as *const ())?;
+        let program = match &self.program {
+            Some(path) => program::named_program(path)?,
+            None => program::own_program(Self::command as *const ())?,
+        };
         let mut command = Command::new(&program.path);
         command
             .arg0(format!("mp-{}", self.role))
@@ -179,7 +186,7 @@ impl Launched {
 /// Starts a supervisor that leaves the host no zombie, and waits until one `is_seated` or ours has
 /// gone. Only one that has gone by its own fault is an error.
 pub(super) fn supervisor(
-    dir: &Directory,
+    store_lock: &StoreLock,
     id: RunId,
     is_served: bool,
     is_seated: impl Fn() -> bool,
@@ -189,9 +196,9 @@ pub(super) fn supervisor(
         keeps_scheduling: is_served,
         // An orphan would come back to such a host, which does not know to collect it.
         detaches: !process::adopts_orphans(),
-        ..Orders::new(Role::Supervisor, id, dir)
+        ..Orders::new(Role::Supervisor, id, store_lock)
     };
-    let mut launched = orders.launch(dir)?;
+    let mut launched = orders.launch(&store_lock.dir)?;
     let (deadline, mut has_gone) = (Instant::now() + PATIENCE, false);
     while !has_gone && !is_seated() && Instant::now() < deadline {
         std::thread::sleep(Duration::from_micros(250));

@@ -57,7 +57,7 @@ impl Member {
         shared.want_huge_pages(segment.head().is_on(Key::HugePages));
         // The files that we make get the run's permissions.
         let dir = Arc::new(outside.checked(outside.dir.with_access(segment.head().access()))?);
-        let store_lock = StoreLock::new(Arc::clone(&dir))?;
+        let store_lock = StoreLock::new(Arc::clone(&dir))?.with_program(outside.program.as_deref());
         store_lock.share(id.presence())?;
         let link = Arc::new(GroupLink {
             id,
@@ -103,12 +103,8 @@ impl GroupLink {
         let record = health::of(head, Role::Supervisor);
         record.begin_life();
         let is_seated = || self.is_alive(slot_of(Role::Supervisor)) || head.run.has_ended();
-        let launched = launch::supervisor(
-            &self.store_lock.dir,
-            self.id,
-            head.run.is_served(),
-            is_seated,
-        );
+        let launched =
+            launch::supervisor(&self.store_lock, self.id, head.run.is_served(), is_seated);
         // One that takes its slot and then dies has nobody to hear it, so its lives are counted.
         if let Some(failure) = launched
             .clone()

@@ -7,7 +7,7 @@ use super::link::Member;
 use super::run_id::RunId;
 use super::store_lock::{POLL, StoreLock, fence};
 use crate::run::slot_of;
-use crate::sys::{Directory, Hold};
+use crate::sys::{Directory, Hold, interrupt};
 use crate::{Error, ErrorKind, Result, Role};
 
 /// How long the stragglers of a run that is gone may take to leave.
@@ -49,7 +49,7 @@ pub(super) fn look(store_lock: &StoreLock) -> Result<Found> {
             Some(id) if store_lock.is_held(id.stop())? && store_lock.is_held(id.roles())? => {
                 return Ok(Found::Ending);
             }
-            Some(_) => std::thread::sleep(POLL),
+            Some(_) => interrupt::pause(POLL)?,
         }
     }
 }

@@ -16,7 +16,7 @@ use super::store_lock::{POLL, StoreLock};
 use super::{keeper, takeover};
 use crate::run::{Run, slot_of};
 use crate::settings::{Settings, Values};
-use crate::sys::Hold;
+use crate::sys::{Hold, interrupt};
 use crate::{Error, ErrorKind, Result, Role};
 
 /// How long roles that neither come up nor fail are waited for.
@@ -30,7 +30,8 @@ pub(crate) fn open(path: &Path, opening: &Opening) -> Result<Arc<Run>> {
         // A slip made in editing the file must not lock clients out of a group that needs no file.
         Err(mistake) => return join_if_in_use(path, opening).ok().flatten().ok_or(mistake),
     };
-    let store_lock = StoreLock::open(path, settings.access(), opening.create && opening.start)?;
+    let store_lock = StoreLock::open(path, settings.access(), opening.create && opening.start)?
+        .with_program(opening.program.as_deref());
     loop {
         for hold in [Hold::Shared, Hold::Exclusive] {
             store_lock.take_gate(hold)?;
@@ -40,13 +41,13 @@ pub(crate) fn open(path: &Path, opening: &Opening) -> Result<Arc<Run>> {
             }
             store_lock.release_gate();
         }
-        std::thread::sleep(POLL);
+        interrupt::pause(POLL)?;
     }
 }
 
 fn join_if_in_use(path: &Path, opening: &Opening) -> Result<Option<Arc<Run>>> {
     Settings::resolve(None, &opening.overrides)?;
-    let store_lock = StoreLock::peek(path)?;
+    let store_lock = StoreLock::peek(path)?.with_program(opening.program.as_deref());
     store_lock.take_gate(Hold::Shared)?;
     match look(&store_lock)? {
         Found::Running(member) if is_in_use(&member)? => join(member),

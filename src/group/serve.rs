@@ -25,7 +25,8 @@ use crate::{Result, Role};
 pub(crate) fn serve(path: &Path, opening: &Opening, ready: impl FnOnce()) -> Result<()> {
     takeover::keep_linked();
     let settings = check_settings(path, opening)?;
-    let store_lock = StoreLock::open(path, settings.access(), opening.create)?;
+    let store_lock = StoreLock::open(path, settings.access(), opening.create)?
+        .with_program(opening.program.as_deref());
     let mut ready = Some(ready);
     loop {
         // After a poisoned run the gate is still ours, so nobody else starts the next.

@@ -1,5 +1,7 @@
 //! What every run does at its start, shared or private: it loads the control file, and recovers.
 
+use std::path::PathBuf;
+
 use shmem_layout::Segment;
 
 use super::directory::{self, Contents, examine, no_store_yet};
@@ -19,6 +21,8 @@ pub(crate) struct Opening {
     pub start: bool,
     pub overrides: Overrides,
     pub recovery: RecoveryOptions,
+    /// What plays the roles, if not this program.
+    pub program: Option<PathBuf>,
 }
 
 /// The control file of the store on `disk`, which is created if that is allowed.

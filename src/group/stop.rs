@@ -8,9 +8,11 @@ use shmem_layout::{Head, Message, RunFlag, Segment};
 use super::link::{Member, wind_up};
 use super::look::is_supervised;
 use super::run_id::RunId;
+use super::start::Opening;
 use super::store_lock::{POLL, StoreLock};
 use super::{health, takeover};
 use crate::run::{Run, slot_of};
+use crate::sys::interrupt;
 use crate::{Error, ErrorKind, Result, Role};
 
 /// Stops the group of the store in `dir`, and returns when it has stopped.
@@ -23,8 +25,18 @@ use crate::{Error, ErrorKind, Result, Role};
 /// If `dir` is not a store, or if the closing checkpoint fails. The group has then stopped all the
 /// same, and commits that were not flushed may be lost.
 pub fn stop(dir: impl AsRef<Path>) -> Result<()> {
+    stop_with(dir.as_ref(), None)
+}
+
+impl Opening {
+    pub fn stop(&self, dir: &Path) -> Result<()> {
+        stop_with(dir, self.program.as_deref())
+    }
+}
+
+fn stop_with(dir: &Path, program: Option<&Path>) -> Result<()> {
     takeover::keep_linked();
-    let store_lock = StoreLock::peek(dir.as_ref())?;
+    let store_lock = StoreLock::peek(dir)?.with_program(program);
     let stopped = (store_lock.present_runs()?.into_iter()).map(|id| stop_run(&store_lock, id));
     let outcome = stopped.fold(Ok(()), Result::and);
     // Whoever has the gate instead is starting a run, and clears up as well.
@@ -69,7 +81,7 @@ fn stop_run(store_lock: &StoreLock, id: RunId) -> Result<()> {
             }
             store_lock.release_gate();
         }
-        std::thread::sleep(POLL);
+        interrupt::pause(POLL)?;
     }
     store_lock.release_gate();
     outcome.and(segment.map_or(Ok(()), |segment| check_closing(segment.head())))

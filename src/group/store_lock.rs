@@ -19,7 +19,7 @@ use super::run_id::{GATE_ALONE, GATE_SHARED, RunId};
 use crate::files::{DATA_DIR, if_present};
 use crate::io::RealDisk;
 use crate::sys::shm::{self, SharedSegment};
-use crate::sys::{AccessMode, Directory, Hold, Locks};
+use crate::sys::{AccessMode, Directory, Hold, Locks, interrupt};
 use crate::{Error, ErrorKind, Result};
 
 /// How often a process outside the group looks again.
@@ -34,6 +34,8 @@ pub(super) struct StoreLock {
     pub dir: Arc<Directory>,
     pub disk: RealDisk,
     pub locks: Locks,
+    /// What its holder starts as roles, if not its own program.
+    pub program: Option<PathBuf>,
     /// Whether it holds the gate alone.
     has_gate: AtomicBool,
 }
@@ -91,8 +93,14 @@ impl StoreLock {
             locks: Locks::on_directory(&dir).map_err(|cause| lock_failure(&dir, cause))?,
             disk: RealDisk::new(Arc::clone(&dir)),
             dir,
+            program: None,
             has_gate: AtomicBool::new(false),
         })
+    }
+
+    pub fn with_program(self, program: Option<&Path>) -> Self {
+        let program = program.map(Path::to_owned);
+        Self { program, ..self }
     }
 
     /// For any directory, which is made if `create` allows. What it holds is judged under the gate.
@@ -138,7 +146,7 @@ impl StoreLock {
         let wait_until = |is_done: &dyn Fn() -> Result<bool>| {
             let mut pause = POLL / 4;
             while !is_done()? {
-                std::thread::sleep(pause);
+                interrupt::pause(pause)?;
                 pause = (pause + pause / 8).min(10 * POLL);
             }
             Ok(())

@@ -11,6 +11,7 @@ use shmem_layout::{Segment, SlotId, Waiting};
 use super::{Fetch, PoolHandle};
 use crate::run::{is_overdue, waiters_behind};
 use crate::settings::{Key, Values};
+use crate::sys::interrupt;
 use crate::{Error, ErrorKind, Result};
 
 const BETWEEN_SWEEPS: Duration = Duration::from_micros(200);
@@ -38,7 +39,7 @@ impl PoolHandle {
             std::thread::sleep((started.elapsed() / 4).clamp(BETWEEN_SWEEPS, LONGEST_SLEEP));
             let must_give_way = who_must_give_way(&me.segment) == Some(me.id);
             me.slot().set_waiting(None);
-            me.run.check()?;
+            me.run.check().and_then(|()| interrupt::check())?;
             let may_grow = self.relieve();
             if let Some(victim) = sweep()? {
                 return Ok(victim);

@@ -4,6 +4,7 @@ pub(crate) mod descriptors;
 mod directory;
 pub(crate) mod fork;
 pub(crate) mod inheritance;
+pub(crate) mod interrupt;
 pub(crate) mod limits;
 mod locks;
 mod mapping;

@@ -37,6 +37,18 @@ pub(crate) struct Program {
     _handle: Option<OwnedFd>,
 }
 
+/// The program that the host has named.
+pub(crate) fn named_program(path: &Path) -> Result<Program> {
+    eaccess(path, AccessFlags::X_OK).map_err(|cause| {
+        let doing = format_args!("start {} as the store's processes", path.display());
+        Error::io(doing, cause.into()).with_path(path)
+    })?;
+    Ok(Program {
+        path: path.into(),
+        _handle: None,
+    })
+}
+
 /// A program that runs `hook` before its `main`: this one if it does, or else `millpond`.
 pub(crate) fn own_program(hook: *const ()) -> Result<Program> {
     let own = Path::new("/proc/self/exe");
@@ -60,7 +72,7 @@ pub(crate) fn own_program(hook: *const ()) -> Result<Program> {
     find_on_path("millpond").map(|path| Program { path, _handle: None }).ok_or_else(|| {
         let message = format!(
             "this program cannot start the store's processes itself, because {obstacle}; put the \
-             millpond program on PATH, or run `millpond serve` first"
+             millpond program on PATH, name it with Options::program, or run `millpond serve` first"
         );
         Error::new(ErrorKind::NotRunning, message)
     })

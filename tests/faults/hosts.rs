@@ -177,6 +177,27 @@ fn a_host_that_has_changed_its_user_starts_roles_or_says_why_not() {
 }
 
 #[test]
+fn a_named_program_plays_the_roles_also_after_they_have_all_died() {
+    let scratch = Scratch::new();
+    let missing = small("").program("missing").open(scratch.store());
+    assert_mentions(&missing.unwrap_err(), &["missing", "check the path"]);
+    assert!(segments(scratch.store()).is_empty());
+
+    let options = small("").program(program::MILLPOND);
+    let store = options.open(scratch.store()).unwrap();
+    for _ in 0..2 {
+        store.checkpoint().unwrap();
+        let pids = [Role::Supervisor, Role::Checkpointer].map(|role| pid_of(scratch.store(), role));
+        for pid in pids {
+            let running = fs::read_link(format!("/proc/{pid}/exe")).unwrap();
+            assert_eq!(running, fs::canonicalize(program::MILLPOND).unwrap());
+        }
+        kill_group(scratch.store());
+    }
+    options.stop(scratch.store()).unwrap();
+}
+
+#[test]
 fn a_process_with_orders_that_it_cannot_follow_never_reaches_main() {
     let mut role = Command::new(env!("CARGO_BIN_EXE_millpond"));
     let output = role
