@@ -34,7 +34,8 @@
 //!
 //! Opening a store may start this executable again as the group's background processes, which are
 //! taken over before `main`. From a shared library or a set-user-id program that cannot be done,
-//! so `millpond` must be on the `PATH`, or `millpond serve` running.
+//! so name the program with [`Options::program`], or have `millpond` on the `PATH` or
+//! `millpond serve` running. [`interruptible`] lets such a host end a wait.
 //!
 //! # Features
 //!
@@ -122,6 +123,7 @@ pub use stats::{
     CheckpointStats, Histogram, IoStats, Progress, RecoveryStats, Residency, Stats, ViewStats,
     WalStats,
 };
+pub use sys::interrupt::interruptible;
 pub use verify::{Repair, Verification};
 
 /// The size of a page on disk and in the pool, header included.

@@ -5,8 +5,10 @@
 //! kept, a thread gives up those that nobody uses. A process that finds every slot taken also asks
 //! for one, and the next to come back anywhere is given up for it.
 
+use std::collections::VecDeque;
 use std::ops::Deref;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::{SigSet, SigmaskHow};
@@ -16,12 +18,15 @@ use super::{Backend, Store};
 use crate::files::lock;
 use crate::run::{FIXED_SLOTS, Run, SlotHandle, UTILITY_SLOTS};
 use crate::settings::{Key, Values};
+use crate::sys::interrupt;
 use crate::{Error, ErrorKind, Result};
 
 /// An idle slot is given up after one to two of these.
 const IDLE_TIME: Duration = Duration::from_millis(25);
 /// How often a borrower looks for a slot that another process has given up.
 const POLL: Duration = Duration::from_millis(1);
+/// How often a borrower in the queue asks the host whether to go on waiting.
+const QUEUE_POLL: Duration = Duration::from_millis(16);
 /// How long a slot that was given up on request is left to the process that asked.
 const HANDOVER: Duration = Duration::from_millis(3);
 /// If no slot comes back for this long, their holders are probably waiting for slots themselves.
@@ -119,7 +124,7 @@ impl Drop for Lease {
     fn drop(&mut self) {
         let is_reusable = |backend: &Backend| {
             !backend.is_forked()
-                && !std::thread::panicking()
+                && !thread::panicking()
                 && backend.pool.me.id.index() >= FIXED_SLOTS
                 && backend.holds_nothing()
         };
@@ -140,8 +145,6 @@ pub(super) struct Lender {
     id: u32,
     shelf: Mutex<Shelf>,
     returned: Condvar,
-    /// Held by the borrower whose turn it is to get a slot.
-    turn: Mutex<()>,
 }
 
 #[derive(Debug, Default)]
@@ -155,8 +158,8 @@ struct Shelf {
     /// How many of the first have not been lent since the last sweep.
     unused: usize,
     has_sweeper: bool,
-    /// How many borrowers are queued.
-    waiting: usize,
+    /// The borrowers who wait. The first looks for a slot.
+    queue: VecDeque<Thread>,
     /// When a slot was last given up on request.
     handed_over: Option<Instant>,
 }
@@ -171,7 +174,7 @@ impl Shelf {
 
     #[inline]
     fn take_unless_awaited(&mut self) -> Option<Box<Backend>> {
-        (self.waiting == 0).then(|| self.take())?
+        self.queue.is_empty().then(|| self.take())?
     }
 }
 
@@ -181,7 +184,6 @@ impl Lender {
             id: fastrand::u32(1..u32::MAX),
             shelf: Mutex::default(),
             returned: Condvar::new(),
-            turn: Mutex::new(()),
         })
     }
 
@@ -194,11 +196,21 @@ impl Lender {
 
     #[cold]
     fn await_slot(&self, store: &Store) -> Result<Box<Backend>> {
-        lock(&self.shelf).waiting += 1;
-        let turn = lock(&self.turn);
-        let found = self.find_slot(store);
-        drop(turn);
-        lock(&self.shelf).waiting -= 1;
+        let me = thread::current();
+        let is_me = |waiter: &Thread| waiter.id() == me.id();
+        lock(&self.shelf).queue.push_back(me.clone());
+        let await_turn = || {
+            while !lock(&self.shelf).queue.front().is_some_and(is_me) {
+                thread::park_timeout(QUEUE_POLL);
+                interrupt::check()?;
+            }
+            Ok(())
+        };
+        let found = await_turn().and_then(|()| self.find_slot(store));
+        let queue = &mut lock(&self.shelf).queue;
+        // The host's signal handler may have queued this thread a second time.
+        queue.remove(queue.iter().rposition(is_me).expect("we are in the queue"));
+        queue.front().inspect(|next| next.unpark());
         found
     }
 
@@ -223,6 +235,7 @@ impl Lender {
             run.head().run.ask_for_slot(self.id);
             if self.is_empty_after_a_pause(shelf) {
                 run.look_for_dead();
+                interrupt::check()?;
             }
         }
     }
@@ -246,7 +259,7 @@ impl Lender {
         if shelf.has_sweeper {
             shelf.idle.push(backend);
         }
-        if shelf.waiting > 0 {
+        if !shelf.queue.is_empty() {
             self.returned.notify_one();
         }
     }
@@ -258,7 +271,7 @@ impl Lender {
             return false;
         };
         let lender = Arc::clone(self);
-        let thread = std::thread::Builder::new().name("millpond-slots".into());
+        let thread = thread::Builder::new().name("millpond-slots".into());
         let started = thread.spawn(move || lender.sweep()).is_ok();
         // It was valid a moment ago.
         let _ = mask.thread_set_mask();
@@ -268,7 +281,7 @@ impl Lender {
     /// Gives up the slots that nobody has borrowed lately, until none is idle.
     fn sweep(&self) {
         loop {
-            std::thread::sleep(IDLE_TIME);
+            thread::sleep(IDLE_TIME);
             let shelf = &mut *lock(&self.shelf);
             shelf.idle.drain(..shelf.unused);
             shelf.unused = shelf.idle.len();

@@ -107,6 +107,14 @@ impl Store {
         self.run.files.disk.root()
     }
 
+    /// Says whether this handle still works. It costs two loads.
+    ///
+    /// # Errors
+    /// Only those of every call.
+    pub fn check(&self) -> Result<()> {
+        self.run.check()
+    }
+
     /// A way to read and change pages, for one thread at a time.
     ///
     /// # Errors

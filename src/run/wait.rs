@@ -41,7 +41,7 @@ impl SlotHandle {
 
     /// Waits until `ready` gives something. Whoever may make it so rings `bell`.
     ///
-    /// Fails at the deadline, when the run ends, and to break a cycle of waits.
+    /// Fails at the deadline, when the run ends, when the host interrupts, and to break a cycle of waits.
     #[cold]
     pub fn wait<T>(
         &self,
@@ -114,6 +114,10 @@ impl SlotHandle {
                 return Ok(outcome);
             }
             waited = started.elapsed();
+            // Asking the host can be slow, and most waits are over at once.
+            if waited >= LONGEST_SLEEP {
+                sys::interrupt::check()?;
+            }
         }
     }
 }

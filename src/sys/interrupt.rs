@@ -12,7 +12,7 @@ thread_local! {
 ///
 /// A wait for a page, lock, slot, sync or checkpoint, or for a group that is starting or stopping, then
 /// fails with [`Cancelled`](ErrorKind::Cancelled), and the error's [outcome](Error::outcome) says what
-/// became of the call. `is_interrupted` is called between sleeps, about every 16 ms, and pages may be
+/// became of the call. `is_interrupted` is called between sleeps, at least every 16 ms, and pages may be
 /// held meanwhile. Work that does not wait, such as a recovery, is not interrupted.
 ///
 /// ```
@@ -26,7 +26,6 @@ thread_local! {
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[inline]
-#[allow(dead_code)]
 pub fn interruptible<T>(is_interrupted: fn() -> bool, work: impl FnOnce() -> T) -> T {
     struct Restore(Option<fn() -> bool>);
 

@@ -114,3 +114,23 @@ fn threads_that_resize_their_own_relations_and_checkpoint_never_deadlock() {
     });
     assert_eq!(pond.stats().deadlocks, 0);
 }
+
+#[test]
+fn a_host_can_end_a_wait_for_a_page_a_lock_or_a_slot() {
+    fn interrupted<T: std::fmt::Debug>(wait: impl FnOnce() -> Result<T> + Send) {
+        let wait = || refused(millpond::interruptible(|| true, wait), ErrorKind::Cancelled);
+        let error = thread::scope(|scope| scope.spawn(wait).join().unwrap());
+        assert_eq!(error.outcome(), Outcome::NotApplied);
+    }
+    let pond = Pond::new("max_backends=4");
+    let (store, block) = (Store::clone(&pond), numbered(&pond, "r", 1).block(0));
+    let holder = store.backend().unwrap();
+    let (change, mode) = (holder.change().unwrap(), millpond::LockMode::Exclusive);
+    let held = (change.page(block), holder.lock("key", mode));
+    interrupted(|| store.lend()?.read(block).map(drop));
+    interrupted(|| store.lock("key", mode));
+    interrupted(|| (0..100).map(|_| store.lend()).collect::<Result<Vec<_>>>());
+    drop(held);
+    drop((change, store.lock("key", mode).unwrap()));
+    assert_no_leaks(&store);
+}
