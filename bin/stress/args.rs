@@ -35,7 +35,7 @@ pub struct Args {
     /// Client processes
     #[arg(long, value_name = "N", default_value_t = 8, value_parser = value_parser!(u16).range(1..=1000))]
     pub clients: u16,
-    /// Seconds of load [default: 3, or no limit with --kills or --tamper]
+    /// Seconds of load [default: 3, or no limit with --kills, --tamper or --resizes]
     #[arg(long, value_name = "S", value_parser = positive_seconds)]
     pub duration: Option<Duration>,
     /// Size of the pool [default: 4M, or 128K for each client if that is more]
@@ -60,6 +60,9 @@ pub struct Args {
     /// end the load after N such blows
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
     pub tamper: Option<u64>,
+    /// Have clients resize the pool all the time, and end the load after N resizes
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
+    pub resizes: Option<u64>,
     /// Decides the commits and the blows, though not their timing [default: random]
     #[arg(long, value_name = "N")]
     pub seed: Option<u64>,
@@ -84,6 +87,7 @@ impl Args {
         self.duration.or(self
             .kills
             .or(self.tamper)
+            .or(self.resizes)
             .is_none()
             .then_some(Duration::from_secs(3)))
     }

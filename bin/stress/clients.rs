@@ -33,6 +33,7 @@ pub struct Clients<'a> {
     /// Acknowledged commits whose numbers were used again, which shows that they had vanished.
     pub lost: u64,
     pub retries: u64,
+    pub resizes: u64,
     pub replaced: u64,
     pub longest_stall: Duration,
 }
@@ -52,6 +53,7 @@ impl<'a> Clients<'a> {
             commits: 0,
             lost: 0,
             retries: 0,
+            resizes: 0,
             replaced: 0,
             longest_stall: Duration::ZERO,
         }
@@ -150,6 +152,7 @@ impl<'a> Clients<'a> {
     fn record(&mut self, number: usize, progress: &Progress) {
         self.longest_stall = self.longest_stall.max(progress.longest);
         self.retries += progress.retries;
+        self.resizes += progress.resizes;
         if let Some(new) = progress.acknowledged {
             let old = std::mem::replace(&mut self.acknowledged[number], new);
             self.last_progress = Instant::now();

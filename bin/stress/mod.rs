@@ -8,6 +8,7 @@ mod clients;
 mod kind;
 mod kv;
 mod report;
+mod resize;
 mod tamper;
 mod trial;
 mod workload;

@@ -26,6 +26,7 @@ pub struct Report {
     pub pauses: u64,
     pub tamperings: u64,
     pub tamperings_by_kind: BTreeMap<&'static str, u64>,
+    pub resizes: u64,
     pub replaced: u64,
     pub reaped: u64,
     pub restarts: u64,
@@ -90,6 +91,9 @@ impl Report {
                 "killed {} processes ({victims}) and paused {}",
                 self.kills, self.pauses
             )?;
+        }
+        if self.resizes > 0 {
+            writeln!(out, "resized the pool {} times", self.resizes)?;
         }
         if self.tamperings > 0 {
             let kinds = self

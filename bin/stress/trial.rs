@@ -140,24 +140,22 @@ struct Trial<'a> {
 }
 
 impl Trial<'_> {
+    fn is_done(&self, began: Instant) -> bool {
+        let counts = [
+            (self.args.kills, self.blows.total_kills()),
+            (self.args.tamper, self.blows.total_tamperings()),
+            (self.args.resizes, self.clients.resizes),
+        ];
+        interrupt::seen()
+            || (self.args.duration()).is_some_and(|limit| began.elapsed() >= limit)
+            || (counts.iter()).any(|&(limit, count)| limit.is_some_and(|limit| count >= limit))
+    }
+
     fn load(&mut self) -> Result<()> {
         self.clients.start()?;
         self.clients.await_everyone()?;
         let began = Instant::now();
-        while !interrupt::seen()
-            && self
-                .args
-                .duration()
-                .is_none_or(|limit| began.elapsed() < limit)
-            && self
-                .args
-                .kills
-                .is_none_or(|limit| self.blows.total_kills() < limit)
-            && self
-                .args
-                .tamper
-                .is_none_or(|limit| self.blows.total_tamperings() < limit)
-        {
+        while !self.is_done(began) {
             let next_blow = self.blows.deal(self.dir, || self.clients.pids())?;
             self.clients.listen(next_blow.min(TICK))?;
         }
@@ -228,6 +226,7 @@ impl Trial<'_> {
             commits: clients.commits,
             lost: report.lost + clients.lost,
             retries: clients.retries,
+            resizes: clients.resizes,
             replaced: clients.replaced,
             kills: blows.total_kills(),
             kills_by_role: blows.kills.clone(),

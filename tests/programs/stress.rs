@@ -40,6 +40,12 @@ fn wait_for_commits(scratch: &Scratch) {
 }
 
 #[test]
+fn resizes_amid_kills_lose_nothing() {
+    let report = passed(start(&Scratch::new(), "--resizes 60 --kill-every 30ms"));
+    assert!(number(&report["resizes"]) >= 60.0, "{report}");
+}
+
+#[test]
 fn with_no_arguments_it_kills_checks_and_leaves_nothing() {
     let scratch = Scratch::new();
     let output = scratch.run(STRESS, "").output();

@@ -249,7 +249,9 @@ impl Plan {
     /// except that nothing overrides `--combine off` and `--background off`.
     pub fn options(&self, relations: usize) -> anyhow::Result<Options> {
         let setup = &self.setup;
+        // The yardsticks are for one size.
         let mut options = Options::new()
+            .pool_size(128 << 20)
             .set("extend_method", "sparse")?
             .set("warm_start", "off")?
             .set("max_relations", &relations.max(16).to_string())?;

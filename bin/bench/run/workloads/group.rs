@@ -60,7 +60,7 @@ pub fn idle(bench: &Bench) -> Result<Vec<Value>> {
                 "cpu_percent": rounded(share * 100.0, 3),
                 "processes": roles.len(),
                 "segment_bytes": segment_bytes,
-                "segment_overhead_bytes": segment_bytes - pool_bytes,
+                "segment_overhead_bytes": segment_bytes.saturating_sub(pool_bytes),
             }))
         })
     })
