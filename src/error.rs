@@ -164,9 +164,14 @@ impl Error {
     }
 
     /// A failed system call. The message reads "cannot `doing`: `cause`", and then the remedy.
+    /// A `cause` that only carries an `Error` gives that one.
     #[cold]
     pub fn io(doing: impl fmt::Display, cause: io::Error) -> Error {
         use io::ErrorKind::{PermissionDenied, QuotaExceeded, ReadOnlyFilesystem, StorageFull};
+        let cause = match cause.downcast::<Error>() {
+            Ok(ours) => return ours,
+            Err(cause) => cause,
+        };
         let kind = match cause.kind() {
             StorageFull | QuotaExceeded => ErrorKind::DiskFull,
             PermissionDenied | ReadOnlyFilesystem => ErrorKind::PermissionDenied,
@@ -310,7 +315,7 @@ fn remedy(cause: &io::Error) -> Option<&'static str> {
         (StorageFull, _) => "free some space on that file system and try again",
         (QuotaExceeded, _) => "free some space or raise the quota, and try again",
         (PermissionDenied, _) => "check the owner and permissions",
-        (ReadOnlyFilesystem, _) => "mount the file system for writing",
+        (ReadOnlyFilesystem, _) => "mount the file system for writing, or use the store read-only",
         (NotFound | NotADirectory | IsADirectory | InvalidFilename, _) => "check the path",
         (FileTooLarge, _) => "raise the limit on file size (ulimit -f)",
         (OutOfMemory, _) => "free some memory, or lower pool_size",

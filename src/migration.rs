@@ -42,6 +42,17 @@ impl AnyControl {
         })
     }
 
+    /// Fills a fresh segment from a store that needs no recovery, and writes nothing.
+    pub fn adopt(self, me: &SlotHandle) -> Result<()> {
+        match self.is_format_1 {
+            true => Err(recovery::needs_writing(
+                me,
+                "has format 1, and must be migrated",
+            )),
+            false => recovery::adopt(me, self.control),
+        }
+    }
+
     /// Recovers the store into a fresh segment, and leaves it in the present format.
     pub fn recover(self, me: &SlotHandle, options: &RecoveryOptions) -> Result<()> {
         if !self.is_format_1 {

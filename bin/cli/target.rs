@@ -7,6 +7,8 @@ use anyhow::ensure;
 use millpond::{
     Error, ErrorKind, MAX_NAME_BYTES, Options, State, Store, parse_duration, parse_size,
 };
+use nix::errno::Errno;
+use nix::unistd::{AccessFlags, eaccess};
 
 use super::format::log_to_stderr;
 use crate::common::settings::Settings;
@@ -22,17 +24,34 @@ pub struct Target {
     /// If recovery finds the WAL damaged, lose every commit from there on and start anyway
     #[arg(long)]
     discard_damaged_wal: bool,
+    /// Change nothing, and start no group; implied where DIR cannot be written
+    #[arg(long, conflicts_with = "discard_damaged_wal")]
+    read_only: bool,
 }
 
 impl Target {
     pub fn options(&self) -> anyhow::Result<Options> {
-        let options = self.settings.apply(Options::new())?;
+        let options = self
+            .settings
+            .apply(Options::new().read_only(self.read_only))?;
         Ok(options.discard_damaged_wal(self.discard_damaged_wal))
     }
 
     /// Joins or starts the group of a store that exists.
     pub fn open(&self) -> anyhow::Result<Store> {
-        self.open_with(self.options()?.create(false))
+        let is_read_only = self.read_only || self.is_unwritable();
+        self.open_with(self.options()?.create(false).read_only(is_read_only))
+    }
+
+    fn is_unwritable(&self) -> bool {
+        [self.dir.clone(), self.dir.join("control")]
+            .iter()
+            .any(|path| {
+                matches!(
+                    eaccess(path, AccessFlags::W_OK),
+                    Err(Errno::EROFS | Errno::EACCES)
+                )
+            })
     }
 
     /// Joins the group only if it is running.

@@ -33,6 +33,16 @@ flaws! {
     LoaderTrustsItsMiss: "shmem-layout/src/table.rs",
         "Some(resident) = «self.find_locked(tag)»" => "None";
 
+    // Resizing.
+    EvictorIgnoresTheBar: "shmem-layout/src/guards/owned.rs",
+        "segment.pool().admits(id)" => "true";
+    ShrinkEvictsDirtyPages: "src/pool/resize.rs",
+        "state.is_dirty() || state.writer().is_some()" => "state.writer().is_some()";
+    ReaperLeavesThePoolLocked: "shmem-layout/src/dead_slot.rs",
+        "self.pool().lock.unlock_if_held_by(dead);" => "";
+    ReaperLeavesTheSplit: "shmem-layout/src/dead_slot.rs",
+        "table.finish_split(index);" => "";
+
     // Committing.
     PageIsMarkedAfterItIsLogged: "src/change/commit.rs",
         "self.frames.mark_changed(|edits| !edits.is_empty())" => "true",

@@ -61,7 +61,8 @@ pub struct WalRing {
 }
 
 impl WalRing {
-    /// Starts an empty log at `position`, the start of a block, before anyone else uses it.
+    /// Starts an empty log at `position`, before anyone else uses it. Records can follow only if
+    /// that is the start of a block.
     pub fn start_at(&self, position: u64) {
         for point in [
             &self.insertion.tail,

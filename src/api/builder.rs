@@ -37,6 +37,7 @@ pub struct Builder {
 
 impl Builder {
     pub(super) fn new(store: &Store, name: &str, replaced: Option<RelationKey>) -> Result<Self> {
+        store.run.check_writable()?;
         let pool = PoolHandle::new(SlotHandle::utility(&store.run)?);
         await_wal_room(&pool.me, None)?;
         let operation = Operation::begin(&pool);

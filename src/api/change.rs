@@ -48,7 +48,7 @@ pub struct Change<'b> {
 impl<'b> Change<'b> {
     #[inline]
     pub(super) fn begin(backend: &'b Backend, ring: Option<&'b RingState>) -> Result<Self> {
-        backend.pool.me.run.check()?;
+        backend.pool.me.run.check_writable()?;
         if backend.is_view() {
             let message = "a view only reads; make the change through a backend";
             return Err(Error::new(ErrorKind::InvalidInput, message));

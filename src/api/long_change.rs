@@ -52,6 +52,7 @@ impl Store {
     /// # Errors
     /// Those of [`Store::lend`] and [`LongChange::take`].
     pub fn long_change(&self, relations: &[&Relation]) -> Result<LongChange> {
+        self.run.check_writable()?;
         let mut backend = self.lend()?;
         Operation::begin(&backend.pool);
         backend.backend_mut().lens = Lens::Long(LongState::default());

@@ -6,7 +6,7 @@ use super::Store;
 use crate::group::{self, Opening};
 use crate::recovery::RecoveryOptions;
 use crate::settings::{Key, Overrides};
-use crate::{IoMode, Policy, Result, Writer};
+use crate::{Error, ErrorKind, IoMode, Policy, Result, Writer};
 
 /// How to open a store.
 ///
@@ -31,6 +31,7 @@ use crate::{IoMode, Policy, Result, Writer};
 #[must_use]
 pub struct Options {
     pub(crate) opening: Opening,
+    read_only: bool,
 }
 
 impl Default for Options {
@@ -43,6 +44,7 @@ impl Default for Options {
                 recovery: RecoveryOptions::default(),
                 program: None,
             },
+            read_only: false,
         }
     }
 }
@@ -65,6 +67,29 @@ impl Options {
         self
     }
 
+    /// Whether only to read. Every change then fails with [`ReadOnly`](ErrorKind::ReadOnly).
+    ///
+    /// A group that is running is joined as usual. A stopped store is read as it is, through a pool
+    /// in this process alone: nothing is written or started, so it can be on a read-only mount. That
+    /// keeps no writer out. Once one has opened the store, whatever is not in the pool fails with
+    /// [`Stopped`](ErrorKind::Stopped), and opening it again joins the writer. A store that
+    /// was not stopped cleanly is refused with [`NeedsRecovery`](ErrorKind::NeedsRecovery).
+    pub fn read_only(mut self, read_only: bool) -> Self {
+        self.read_only = read_only;
+        self
+    }
+
+    /// Refuses `what` to options that are for reading.
+    fn check_writable(&self, what: &str) -> Result<()> {
+        match self.read_only {
+            true => Err(Error::new(
+                ErrorKind::ReadOnly,
+                format!("{what} cannot be read-only; leave that option out"),
+            )),
+            false => Ok(()),
+        }
+    }
+
     /// A fixed size for the pool. By default it sizes itself, by its misses and the memory that there is.
     pub fn pool_size(mut self, bytes: u64) -> Self {
         // Zero would mean the default, and deserves the same refusal as one byte.
@@ -82,7 +107,7 @@ impl Options {
     /// Any setting, spelt as in `millpond.toml`.
     ///
     /// # Errors
-    /// [`BadSetting`](crate::ErrorKind::BadSetting), which names the nearest right key or value.
+    /// [`BadSetting`](ErrorKind::BadSetting), which names the nearest right key or value.
     pub fn set(mut self, key: &str, value: &str) -> Result<Self> {
         self.opening.overrides.set(key, value).map(|()| self)
     }
@@ -125,12 +150,17 @@ impl Options {
     /// Joins the store's group, or recovers the store and starts one.
     ///
     /// # Errors
-    /// Among others: [`NotAStore`](crate::ErrorKind::NotAStore),
-    /// [`BadSetting`](crate::ErrorKind::BadSetting),
-    /// [`SharedMemory`](crate::ErrorKind::SharedMemory) and
-    /// [`Damaged`](crate::ErrorKind::Damaged).
+    /// Among others: [`NotAStore`](ErrorKind::NotAStore),
+    /// [`BadSetting`](ErrorKind::BadSetting),
+    /// [`SharedMemory`](ErrorKind::SharedMemory) and
+    /// [`Damaged`](ErrorKind::Damaged).
     pub fn open(&self, dir: impl AsRef<Path>) -> Result<Store> {
-        group::open(dir.as_ref(), &self.opening).map(Store::new)
+        let open = if self.read_only {
+            group::open_read_only
+        } else {
+            group::open
+        };
+        open(dir.as_ref(), &self.opening).map(Store::new)
     }
 
     /// [`Store::temporary`], with these settings.
@@ -138,6 +168,7 @@ impl Options {
     /// # Errors
     /// Those of [`Options::open`].
     pub fn temporary(&self) -> Result<Store> {
+        self.check_writable("a temporary store")?;
         group::open_temporary(&self.opening).map(|run| Store::in_session(run, true))
     }
 
@@ -150,8 +181,9 @@ impl Options {
     /// standard error, and the supervisor through `tracing`.
     ///
     /// # Errors
-    /// Those of [`Options::open`], and [`AlreadyRunning`](crate::ErrorKind::AlreadyRunning).
+    /// Those of [`Options::open`], and [`AlreadyRunning`](ErrorKind::AlreadyRunning).
     pub fn serve(&self, dir: impl AsRef<Path>, ready: impl FnOnce()) -> Result<()> {
+        self.check_writable("a store that is served")?;
         group::serve(dir.as_ref(), &self.opening, ready)
     }
 }

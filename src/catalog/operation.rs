@@ -25,6 +25,7 @@ pub(crate) fn operate<T>(
     run: &Arc<Run>,
     steps: impl FnOnce(Operation<'_>) -> Result<T>,
 ) -> Result<T> {
+    run.check_writable()?;
     let pool = PoolHandle::new(SlotHandle::utility(run)?);
     let operation = Operation::begin(&pool);
     operation.end(steps(operation))

@@ -21,6 +21,9 @@ fn await_checkpoint(me: &SlotHandle, number: u64, deadline: Option<Instant>) -> 
 
 /// Waits for a checkpoint that covers everything committed so far.
 pub(crate) fn checkpoint_now(me: &SlotHandle) -> Result<()> {
+    if me.files().disk.is_read_only() {
+        return Ok(());
+    }
     await_checkpoint(me, me.head().checkpoints.request(), None)
 }
 

@@ -33,6 +33,18 @@ impl Sizing {
         } = &mut sizing.plan;
         sizing.allowance.check(*frames)?;
         let limit = limits::file_size();
+        // Every row is in one file. The table of old versions gets an eighth of what that may be.
+        let bytes_with = |old_versions| {
+            Geometry {
+                old_versions,
+                ..*geometry
+            }
+            .bytes_before_pages()
+        };
+        let mut halves = std::iter::successors(Some(geometry.old_versions), |most| Some(most / 2));
+        let is_small =
+            |&most: &usize| bytes_with(most).saturating_sub(bytes_with(1)) as u64 <= limit / 8;
+        geometry.old_versions = halves.find(is_small).unwrap_or(1);
         while geometry.bytes() as u64 > limit && geometry.max_frames > *frames {
             geometry.max_frames = (geometry.max_frames / 8 * 7).max(*frames);
         }
@@ -92,6 +104,8 @@ impl Sizing {
         let mut fitted = asked.clone();
         let most = self.plan.geometry.max_frames * PAGE_SIZE;
         fitted.put(Key::MaxPoolSize, most as u64);
+        let versions = (self.plan.geometry.old_versions * PAGE_SIZE) as u64;
+        fitted.put(Key::MaxVersionSize, versions);
         if asked.get(Key::Io) == IO_AUTO {
             let is_cached = !asked.is_on(Key::PoolSize) && self.allowance.is_cramped();
             let mode = if is_cached {

@@ -208,7 +208,15 @@ impl<'a> Supervisor<'a> {
         {
             self.me.run.tell_all(Message::Look);
         }
-        for role in ROLES {
+        let has_work = |role| match role {
+            Role::Checkpointer => head.wal.tail() > head.checkpoints.durable_redo(),
+            Role::Prefetcher => {
+                head.run.has_reached(Milestone::Lasting) && !head.run.has_reached(Milestone::Warmed)
+            }
+            // Whoever has work for the others says so.
+            _ => false,
+        };
+        for role in ROLES.into_iter().filter(|&role| is_eager || has_work(role)) {
             head.mailboxes[slot_of(role).index()].mark_needed();
         }
         self.keepers

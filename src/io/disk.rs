@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use crate::sys::Directory;
 
-/// How to open a file. Every file is opened for reading and writing.
+/// How to open a file. Every file is opened for writing too, unless its disk is read-only.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Open {
     /// Create the file if it is missing.
@@ -36,6 +36,10 @@ pub(crate) trait Disk: Debug + Send + Sync {
     /// The open directory, if this is a real one.
     fn directory(&self) -> Option<&Directory> {
         None
+    }
+    /// Whether it refuses every change. Its store has then been stopped cleanly.
+    fn is_read_only(&self) -> bool {
+        false
     }
     fn open(&self, path: &str, how: Open) -> Result<Arc<dyn File>>;
     /// Succeeds if the directory exists already.

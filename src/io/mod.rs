@@ -4,6 +4,7 @@ mod buffer;
 mod disk;
 mod engine;
 mod extent;
+mod read_only;
 mod real;
 #[cfg(feature = "lab")]
 pub(crate) mod sim;
@@ -14,6 +15,7 @@ pub(crate) use buffer::AlignedBuffer;
 pub(crate) use disk::{Disk, File, IfExists, Open};
 pub(crate) use engine::{Done, Pipeline};
 pub(crate) use extent::{Extent, Transferred, read_all, write_all};
+pub(crate) use read_only::ReadOnlyDisk;
 pub(crate) use real::RealDisk;
 
 /// What direct I/O needs of addresses, offsets and lengths.

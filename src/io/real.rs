@@ -29,6 +29,20 @@ impl RealDisk {
         RealDisk(directory)
     }
 
+    pub(super) fn open_with(
+        &self,
+        path: &str,
+        flags: OFlag,
+        direct: bool,
+    ) -> Result<Arc<dyn File>> {
+        let file = self.0.open_file(path, flags)?;
+        // A file system that has no direct I/O refuses the flag, and the file stays buffered.
+        let direct = direct
+            && suits_direct_io(&file)
+            && fcntl(&file, FcntlArg::F_SETFL(OFlag::O_DIRECT)).is_ok();
+        Ok(Arc::new(RealFile { file, direct }))
+    }
+
     fn open_dir(&self, dir: &str) -> Result<std::fs::File> {
         self.0.open_file(dir, OFlag::O_RDONLY | OFlag::O_DIRECTORY)
     }
@@ -59,12 +73,7 @@ impl Disk for RealDisk {
     fn open(&self, path: &str, how: Open) -> Result<Arc<dyn File>> {
         let mut flags = OFlag::O_RDWR;
         flags.set(OFlag::O_CREAT, how.create);
-        let file = self.0.open_file(path, flags)?;
-        // A file system that has no direct I/O refuses the flag, and the file stays buffered.
-        let direct = how.direct
-            && suits_direct_io(&file)
-            && fcntl(&file, FcntlArg::F_SETFL(OFlag::O_DIRECT)).is_ok();
-        Ok(Arc::new(RealFile { file, direct }))
+        self.open_with(path, flags, how.direct)
     }
 
     fn directory(&self) -> Option<&Directory> {

@@ -159,9 +159,9 @@ pub(crate) struct Sizer {
     idle_since: Instant,
 }
 
-fn accesses(me: &SlotHandle) -> u64 {
-    let hits = me.segment.used_slots().flat_map(|(_, slot)| &slot.hits);
-    let rows = me.head().counters.io.iter().flatten();
+fn accesses(segment: &Segment) -> u64 {
+    let hits = segment.used_slots().flat_map(|(_, slot)| &slot.hits);
+    let rows = segment.head().counters.io.iter().flatten();
     (hits
         .map(|hits| hits.get())
         .chain(rows.map(|io| io.misses.get())))
@@ -169,10 +169,10 @@ fn accesses(me: &SlotHandle) -> u64 {
 }
 
 impl Sizer {
-    pub fn new(me: &SlotHandle) -> Self {
+    pub fn new(segment: &Segment) -> Self {
         Self {
             next_look: Instant::now(),
-            accesses: accesses(me),
+            accesses: accesses(segment),
             idle_since: Instant::now(),
         }
     }
@@ -218,7 +218,7 @@ impl Sizer {
             return frames;
         }
         self.idle_since = Instant::now();
-        if std::mem::replace(&mut self.accesses, accesses(me)) != self.accesses {
+        if std::mem::replace(&mut self.accesses, accesses(&me.segment)) != self.accesses {
             return frames;
         }
         pool.set_target(FIRST_SIZE.min(allowed));

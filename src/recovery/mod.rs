@@ -11,7 +11,6 @@ mod survey;
 mod worker;
 
 use std::collections::HashMap;
-use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -23,13 +22,13 @@ use self::survey::Survey;
 use self::worker::Rules;
 pub(crate) use self::worker::{Apply, Expected};
 use crate::checkpoint::{Pace, checkpoint};
+use crate::files::FINGERPRINTS_DIR;
 use crate::files::control::{Control, RunRecord};
 use crate::files::wal::BLOCK;
-use crate::files::{FINGERPRINTS_DIR, if_present};
 use crate::run::SlotHandle;
 use crate::wal::{self, record};
 use crate::writeback::Writeback;
-use crate::{ErrorKind, Result, catalog, sys};
+use crate::{Error, ErrorKind, Result, catalog, sys};
 
 /// Brings a fresh segment up to date with the files. Nobody else is running.
 pub(crate) fn recover(me: &SlotHandle, control: Control, options: &RecoveryOptions) -> Result<()> {
@@ -42,6 +41,47 @@ pub(crate) fn recover(me: &SlotHandle, control: Control, options: &RecoveryOptio
         }
         outcome => outcome,
     }
+}
+
+/// Fills a fresh segment from a store that was stopped cleanly, and writes nothing.
+pub(crate) fn adopt(me: &SlotHandle, control: Control) -> Result<()> {
+    if !control.clean {
+        return Err(needs_writing(
+            me,
+            "was not stopped cleanly, and must be recovered",
+        ));
+    }
+    if control.relations.iter().any(|it| it.shadows.is_some()) {
+        return Err(needs_writing(
+            me,
+            "has a long change that must be installed",
+        ));
+    }
+    let control = enter_control(me, control);
+    let survey = Survey::take(me, &control, &RecoveryOptions::default(), true)?;
+    install_catalog(me, &control, &survey.replayed)?;
+    me.head().wal.start_at(control.redo);
+    Ok(())
+}
+
+/// The refusal to open read-only a store that `is` in some state.
+pub(crate) fn needs_writing(me: &SlotHandle, is: &str) -> Error {
+    let path = me.files().disk.root();
+    let message = format!(
+        "{0} {is} before it can be read read-only; run `millpond checkpoint {0}` and `millpond \
+         stop {0}` where it can be written, or copy it to such a place and open the copy",
+        path.display()
+    );
+    Error::new(ErrorKind::NeedsRecovery, message).with_path(path)
+}
+
+/// Tells the segment what the control file says of the log.
+fn enter_control(me: &SlotHandle, control: Control) -> Arc<Control> {
+    let (head, control) = (me.head(), Arc::new(control));
+    me.files().remember_control(Arc::clone(&control));
+    head.run.set_wal_file_bytes(control.wal_file_bytes);
+    head.checkpoints.set_durable_redo(control.redo);
+    control
 }
 
 /// The steps of recovery, in order.
@@ -70,26 +110,19 @@ impl<'a> Recovery<'a> {
             // A copy keeps its holes, so the lengths of the original's files say nothing about it.
             control.synced.clear();
         }
-        let control = Arc::new(control);
-        files.remember_control(Arc::clone(&control));
-        head.run.set_wal_file_bytes(control.wal_file_bytes);
-        head.checkpoints.set_durable_redo(control.redo);
-
+        let control = enter_control(me, control);
         let survey = Survey::take(me, &control, options, has_all_wal_files)?;
         crash_point!("recovery.surveyed");
         let keys = install_catalog(me, &control, &survey.replayed)?;
         head.wal.start_at(survey.resume_at.next_multiple_of(BLOCK));
 
         let _writing = me.writing()?;
-        let failed = |cause| files.failed("create", FINGERPRINTS_DIR, cause);
-        if if_present(files.disk.list(FINGERPRINTS_DIR))
-            .map_err(failed)?
-            .is_none()
-        {
-            files.disk.create_dir(FINGERPRINTS_DIR).map_err(failed)?;
+        (files.disk.create_dir(FINGERPRINTS_DIR))
+            .map_err(|cause| files.failed("create", FINGERPRINTS_DIR, cause))?;
+        // Redo and a migration write fingerprints. Otherwise the control file's sync comes in time.
+        if !control.clean || control.store_id == 0 {
+            files.sync_dir(".")?;
         }
-        // An earlier attempt may have made that directory, and died.
-        files.sync_dir(".")?;
         files.remove_unfinished_wal()?;
         if survey.end > control.redo {
             wal::rewrite(files, survey.durable..survey.end)?;
@@ -167,7 +200,7 @@ impl<'a> Recovery<'a> {
     fn control_of_this_run(&self) -> Control {
         let (head, mut control) = (self.me.head(), Control::clone(&self.control));
         if control.store_id == 0 {
-            let random = || u128::from(RandomState::new().hash_one(head.run.salt()));
+            let random = || u128::from(sys::random());
             control.store_id = random() << 64 | random();
         }
         control.history.push(RunRecord {

@@ -26,7 +26,7 @@ impl Bgwriter {
             writeback: Writeback::overlapping(me),
             loader: None,
             clean_until: 0,
-            sizer: Sizer::new(me),
+            sizer: Sizer::new(&me.segment),
         }
     }
 

@@ -44,7 +44,7 @@ impl Prefetcher {
     /// Warms a few more pages, into frames that have never been used. Says whether it did.
     fn warm(&mut self, pool: &PoolHandle) -> bool {
         let (me, head) = (&pool.me, pool.me.head());
-        if head.run.has_reached(Milestone::Warmed) {
+        if head.run.has_reached(Milestone::Warmed) || !head.run.has_reached(Milestone::Lasting) {
             return false;
         }
         let load = || {

@@ -7,6 +7,8 @@ mod supervision;
 mod user_lock;
 mod wait;
 
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -36,6 +38,8 @@ pub(crate) struct Run {
     pub files: Files,
     pub wal_output: Mutex<WalOutput>,
     pub generation: ForkGeneration,
+    /// This process may read, whatever the others do.
+    is_read_only: AtomicBool,
     supervision: Arc<dyn Supervision>,
 }
 
@@ -51,6 +55,15 @@ pub(crate) fn ending(head: &Head) -> (ErrorKind, &'static str) {
     }
 }
 
+#[cold]
+fn read_only(dir: &Path) -> Error {
+    let message = format!(
+        "{} is open read-only; to change it, open it for writing where it can be written",
+        dir.display()
+    );
+    Error::new(ErrorKind::ReadOnly, message).with_path(dir)
+}
+
 impl Run {
     pub fn new(
         segment: Segment,
@@ -63,6 +76,7 @@ impl Run {
             files,
             wal_output: Mutex::default(),
             generation: ForkGeneration::now(),
+            is_read_only: AtomicBool::new(false),
             supervision,
         })
     }
@@ -72,15 +86,22 @@ impl Run {
         self.segment.head()
     }
 
+    /// Leaves a message for a role, and has the role started if this is its first work.
     pub fn tell(&self, role: Role, message: Message) {
-        self.head().mailboxes[slot_of(role).index()].post(message);
+        let mailbox = |role| &self.head().mailboxes[slot_of(role).index()];
+        mailbox(role).post(message);
+        if role != Role::Supervisor && mailbox(role).mark_needed() {
+            mailbox(Role::Supervisor).insist(Message::Look);
+        }
     }
 
-    /// Tells a role that there is work for it.
+    /// Tells a role of work that nobody will tell it of again, however deeply it sleeps.
     pub fn need(&self, role: Role) {
+        self.head().mailboxes[slot_of(role).index()].insist(Message::Look);
         self.tell(role, Message::Look);
     }
 
+    /// Tells the roles that there are, and starts none.
     pub fn tell_all(&self, message: Message) {
         self.head()
             .mailboxes
@@ -95,6 +116,20 @@ impl Run {
             Err(self.refusal())
         } else {
             Ok(())
+        }
+    }
+
+    /// Has [`Self::check_writable`] fail from now on.
+    pub fn forbid_changes(&self) {
+        self.is_read_only.store(true, Relaxed);
+    }
+
+    /// [`Self::check`], for whoever is about to change the store.
+    #[inline]
+    pub fn check_writable(&self) -> Result<()> {
+        match self.is_read_only.load(Relaxed) {
+            true => Err(read_only(self.files.disk.root())),
+            false => self.check(),
         }
     }
 

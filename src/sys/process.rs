@@ -9,7 +9,7 @@ use std::process::{Child, Command};
 
 use nix::fcntl::OFlag;
 use nix::sys::prctl;
-use nix::sys::signal::{SigHandler, SigSet, SigmaskHow, Signal, signal};
+use nix::sys::signal::{SigHandler, Signal, signal};
 use nix::unistd::{getegid, geteuid, getgid, getuid, pipe2, setresgid, setresuid};
 
 use super::descriptors;
@@ -47,15 +47,9 @@ pub(crate) fn adopts_orphans() -> bool {
     std::process::id() == 1 || prctl::get_child_subreaper() == Ok(true)
 }
 
-/// Waits for `child` in a small thread, which takes none of the host's signals.
+/// Waits for `child` in a thread.
 pub(crate) fn collect_later(mut child: Child) -> io::Result<()> {
-    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
-    let thread = std::thread::Builder::new()
-        .name("mp-collector".into())
-        .stack_size(64 << 10);
-    let spawned = thread.spawn(move || child.wait());
-    mask.thread_set_mask()?;
-    spawned.map(drop)
+    super::thread::spawn_unsignalled("mp-collector", move || drop(child.wait()))
 }
 
 /// What a child writes to its standard error. Neither side ever waits for the other.

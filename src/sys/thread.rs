@@ -1,7 +1,9 @@
-//! Telling one thread from every other, in whatever process or namespace it runs.
+//! Starting threads in a host, and telling one thread from every other, in whatever process or namespace it runs.
 
 use std::cell::Cell;
-use std::hash::{BuildHasher, RandomState};
+use std::io;
+
+use nix::sys::signal::{SigSet, SigmaskHow};
 
 thread_local! {
     static TOKEN: Cell<u64> = const { Cell::new(0) };
@@ -18,10 +20,7 @@ pub(crate) fn token() -> u64 {
 
 #[cold]
 fn draw() -> u64 {
-    // The hasher's keys come from the kernel, and the rest tells forked children apart.
-    let token = RandomState::new()
-        .hash_one((std::process::id(), super::monotonic_ns()))
-        .max(1);
+    let token = super::random().max(1);
     TOKEN.set(token);
     token
 }
@@ -29,4 +28,15 @@ fn draw() -> u64 {
 /// The thread that goes on in a forked child is another one.
 pub(super) fn forget_token() {
     TOKEN.set(0);
+}
+
+/// Starts a thread that takes none of the host's signals.
+pub(crate) fn spawn_unsignalled(
+    name: &str,
+    work: impl FnOnce() + Send + 'static,
+) -> io::Result<()> {
+    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
+    let spawned = std::thread::Builder::new().name(name.into()).spawn(work);
+    mask.thread_set_mask()?;
+    spawned.map(drop)
 }

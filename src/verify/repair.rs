@@ -23,6 +23,7 @@ pub struct Repair {
 }
 
 pub(crate) fn repair(run: &Arc<Run>) -> Result<Repair> {
+    run.check_writable()?;
     let pool = PoolHandle::new(SlotHandle::utility(run)?);
     pool.me.name_thread();
     let (files, mut fingerprints) = (pool.me.files(), 0);

@@ -5,7 +5,7 @@
 
 use std::io;
 
-use shmem_layout::{Message, WalInsertion};
+use shmem_layout::WalInsertion;
 
 use super::{flush, under_insert_lock};
 use crate::run::SlotHandle;
@@ -49,6 +49,6 @@ fn stir(me: &SlotHandle, wal: &WalInsertion<'_>, bytes: u64) -> io::Result<()> {
         me.head().wal.stirred_ns.set(me.now_ns());
     }
     me.run.need(Role::Walwriter);
-    me.run.tell(Role::Supervisor, Message::Look);
+    me.run.need(Role::Supervisor);
     wal.provide(bytes)
 }

@@ -22,7 +22,7 @@ fn wait_until_nothing_is_left(scratch: &Scratch) {
 
 #[test]
 fn each_role_is_a_process_of_its_own_with_its_name() {
-    let pond = Pond::new("");
+    let pond = Pond::new("lazy_roles=off");
     let roles = Role::ALL
         .iter()
         .copied()

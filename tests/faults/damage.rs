@@ -53,7 +53,7 @@ fn contents(dir: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
 #[test]
 fn a_torn_last_write_is_dropped_and_what_lay_behind_it_never_comes_back() {
     let step = scale("MILLPOND_CUT_STEP", 7) as usize;
-    let pond = Pond::new(QUIET);
+    let pond = Pond::new(&format!("{QUIET} lazy_roles=off"));
     numbered(&pond, "r", 2);
     let mut pond = pond.restart();
     let commit = |pond: &Pond, block, number| {

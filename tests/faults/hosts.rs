@@ -20,7 +20,7 @@ const USER: u32 = 64_001;
 
 /// Starts a group, which then lingers, and has its roles do some work.
 fn work(me: &Me) -> Store {
-    let store = small("").open(me.dir()).unwrap();
+    let store = small("lazy_roles=off").open(me.dir()).unwrap();
     numbered(&store, "r", 3);
     store.checkpoint().unwrap();
     store

@@ -49,7 +49,10 @@ fn open_and_serve_say_why_a_role_cannot_start_and_leave_no_segment() {
     with_breakable_roles(|me| {
         for role in [Role::Supervisor, Role::Walwriter] {
             break_role(me.dir(), role);
-            let error = refused(small("").open(me.dir()), ErrorKind::NotRunning);
+            let error = refused(
+                small("lazy_roles=off").open(me.dir()),
+                ErrorKind::NotRunning,
+            );
             assert_mentions(&error, &[role.name(), "out of luck"]);
             assert!(segments(me.dir()).is_empty());
             mend_role(me.dir(), role);
@@ -62,9 +65,24 @@ fn open_and_serve_say_why_a_role_cannot_start_and_leave_no_segment() {
 }
 
 #[test]
+fn commits_become_durable_although_the_walwriter_cannot_start() {
+    with_breakable_roles(|me| {
+        let store = small("").open(me.dir()).unwrap();
+        break_role(me.dir(), Role::Walwriter);
+        let backend = store.backend().unwrap();
+        let lsn = put_new(&backend, store.relation("r").unwrap().block(0), 7).unwrap();
+        wait_until("it is durable", || backend.durable_lsn() >= lsn);
+        assert_eq!(
+            millpond::status(me.dir()).unwrap().failures[0].role,
+            Role::Walwriter
+        );
+    });
+}
+
+#[test]
 fn a_checkpointer_that_keeps_dying_is_shown_and_hangs_nobody() {
     with_breakable_roles(|me| {
-        let (dir, store) = (me.dir(), small("").open(me.dir()).unwrap());
+        let (dir, store) = (me.dir(), small("lazy_roles=off").open(me.dir()).unwrap());
         let lose_checkpointer = || {
             let pid = pid_of(dir, Role::Checkpointer);
             break_role(dir, Role::Checkpointer);

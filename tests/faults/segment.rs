@@ -59,8 +59,9 @@ fn a_pool_too_large_for_dev_shm_is_an_error_and_the_default_shrinks_to_fit() {
 #[test]
 fn an_unlinked_segment_never_makes_a_second_pool_and_still_stops_cleanly() {
     let pond = Pond::new("wal_flush_delay=10s");
-    let block = numbered(&pond, "r", 1).block(0);
     fs::remove_file(&segments(pond.dir())[0]).unwrap();
+    // Its roles have yet to start.
+    let block = numbered(&pond, "r", 1).block(0);
 
     let mut newcomer = Client::start(pond.dir(), |me| {
         let error = refused(Store::open(me.dir()), ErrorKind::SegmentLost);
@@ -79,7 +80,7 @@ fn an_unlinked_segment_never_makes_a_second_pool_and_still_stops_cleanly() {
 
 #[test]
 fn a_segment_of_another_layout_is_refused_before_any_write() {
-    let pond = Pond::new("");
+    let pond = Pond::new("lazy_roles=off max_pool_size=1M");
     numbered(&pond, "r", 1);
     pid_of(pond.dir(), Role::Prefetcher);
     for pid in group_pids(pond.dir()) {

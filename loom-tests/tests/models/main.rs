@@ -18,6 +18,7 @@ mod frames;
 mod harness;
 mod poison;
 mod relations;
+mod resizing;
 mod slots;
 mod truncation;
 mod views;

@@ -107,11 +107,13 @@ impl<'s> WalInsertion<'s> {
         Ok(())
     }
 
-    /// Gives back the ring's memory, but for the blocks that have yet to be flushed.
+    /// Gives back the ring's memory, but for the blocks that have yet to be flushed. The next record
+    /// is refused until it has asked for more.
     pub fn trim(&self) {
         let (wal, size) = (self.wal(), self.segment.geometry().wal_ring as u64);
         let kept = wal.flushed() / WAL_BLOCK * WAL_BLOCK..wal.tail().next_multiple_of(WAL_BLOCK);
-        wal.set_provided(kept.clone());
+        wal.set_provided(kept.start..wal.tail());
+        crash_point!("wal.ring.trimming");
         for part in self.segment.wal_ranges(kept.end..kept.start + size) {
             // SAFETY: a flush reads nothing before the block of the flushed point, and what lies
             // past the tail is ours (rule 6).

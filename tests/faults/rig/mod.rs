@@ -30,8 +30,8 @@ pub const EVERYTHING: &[Job] = &[
     Job::Snapshot,
 ];
 
-/// A short WAL, so that files are made and recycled all the time.
-const SETTINGS: &str = "wal_segment_size=256K max_wal_size=8M wal_flush_delay=2ms";
+/// A short WAL, so that files are made and recycled all the time. Every role is there to be killed.
+const SETTINGS: &str = "wal_segment_size=256K max_wal_size=8M wal_flush_delay=2ms lazy_roles=off";
 
 /// How a job ended.
 #[derive(Clone, Debug, PartialEq, Eq)]
