@@ -4,6 +4,7 @@ use std::io::{self, Read, Write};
 
 use anyhow::{Context, ensure};
 use millpond::PAYLOAD_SIZE;
+use millpond::kv::Map;
 
 use super::format::Format;
 use super::relations;
@@ -21,7 +22,8 @@ pub enum Page {
     Read(Address),
     /// Replace a page's payload with standard input, padded with zeros
     ///
-    /// Makes the store and the relation if need be, and grows the relation to hold the page. The old page
+    /// Makes the store and the relation if need be, and grows the relation to hold the page.
+    /// It refuses a key-value map. The old page
     /// is not read, so this also replaces one that is damaged.
     #[command(after_help = "Example:\n  echo hello | millpond page write data notes 0")]
     Write {
@@ -74,6 +76,11 @@ fn write(address: &Address, format: &Format) -> anyhow::Result<()> {
 
     let store = address.target.create_for(&address.name)?;
     let backend = store.backend()?;
+    ensure!(
+        Map::open_existing(&backend, &address.name).is_err(),
+        "relation {:?} is a key-value map, which this would damage; use `millpond kv put`",
+        address.name
+    );
     let relation = relations::grow(&store, &address.name, |relation| {
         let block = relation.block(address.block);
         let change = backend.change()?;

@@ -3,25 +3,30 @@
 //! ```text
 //! kv.items    ACCOUNT                      a balance; never deleted, so every scan must meet it
 //!             ACCOUNT/CLIENT/note          set and deleted by single writes
-//!             ACCOUNT/CLIENT/INDEX...      a run of items, replaced as a whole by one batch
+//!             ACCOUNT/CLIENT/INDEX...      a run of items, replaced as a whole by one commit
 //! kv.clients  CLIENT                       the number of its last commit
+//! kv.counters INDEX                        a count, which one large transaction raises in all keys
 //! ```
 //!
 //! Runs span several leaves and hold values of every size, so there are splits, merges and
-//! half-written large values to kill. A commit follows from the seed, the client and its number,
+//! half-written large values to kill. Clients also compact the items, and audit everything through
+//! views. A commit is a batch or a transaction. It follows from the seed, the client and its number,
 //! so the last numbers alone decide what the whole map must hold.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
-use millpond::kv::{Batch, Durability, Loader, Map};
+use millpond::kv::{Batch, Durability, Loader, Map, Source, Transaction};
 use millpond::{Backend, ErrorKind, Store};
 
 use super::workload::{Client, Findings, Plan, Workload};
 
 const ITEMS: &str = "kv.items";
 const CLIENTS: &str = "kv.clients";
+const COUNTERS: &str = "kv.counters";
+/// More than a transaction keeps to itself.
+const COUNTER_KEYS: u32 = 4500;
 const OPENING_BALANCE: i64 = 1000;
 const RUN_KEYS: usize = 12;
 /// About what eight clients keep under one account.
@@ -79,6 +84,57 @@ struct Commit {
     run: Vec<Write>,
     /// Two different accounts, and what each gains.
     transfer: [(u32, i64); 2],
+    method: Method,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Method {
+    Batch,
+    Transaction,
+    /// A transaction that also raises every counter.
+    Large(Rewrite),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Rewrite {
+    InPlace,
+    AfterClearing,
+    /// In a new map, which takes the old one's name.
+    AsReplacement,
+}
+
+/// The count that all the counters have.
+fn count_in(counters: &Map, source: impl Source) -> Result<i64> {
+    let counts = counters.iter(source).map(|entry| number_in(&entry?.1));
+    let counts = counts.collect::<Result<Vec<_>>>()?;
+    ensure!(
+        counts.len() == COUNTER_KEYS as usize && counts.iter().all(|&count| count == counts[0]),
+        "a large transaction has been applied in part"
+    );
+    Ok(counts[0])
+}
+
+fn raise_counters(tx: &Transaction, rewrite: Rewrite) -> Result<()> {
+    let old = Map::open_existing(tx, COUNTERS)?;
+    let count = count_in(&old, tx)? + 1;
+    let new = match rewrite {
+        Rewrite::InPlace => old.clone(),
+        Rewrite::AfterClearing => old.clear(tx).map(|()| old.clone())?,
+        Rewrite::AsReplacement => Map::open(tx, "kv.new counters")?,
+    };
+    // Long keys make it too large for one record.
+    for index in 0..COUNTER_KEYS {
+        new.put(tx, counter_key(index), count.to_le_bytes())?;
+    }
+    if rewrite == Rewrite::AsReplacement {
+        old.remove(tx)?;
+        new.rename(tx, COUNTERS)?;
+    }
+    Ok(())
+}
+
+fn counter_key(index: u32) -> String {
+    format!("{index:05}{:200}", "")
 }
 
 fn account_key(account: u32) -> Vec<u8> {
@@ -139,6 +195,13 @@ impl Kv {
             note,
             run,
             transfer: [(payer, -amount), (payee, amount)],
+            method: match rng.u8(..200) {
+                0 | 1 => Method::Large(Rewrite::InPlace),
+                2 => Method::Large(Rewrite::AfterClearing),
+                3 => Method::Large(Rewrite::AsReplacement),
+                4..120 => Method::Transaction,
+                _ => Method::Batch,
+            },
         }
     }
 
@@ -150,14 +213,16 @@ impl Kv {
         last: &BTreeMap<usize, u64>,
     ) -> Result<Vec<String>> {
         let mut balances = vec![OPENING_BALANCE; self.accounts as usize];
-        let mut expected = BTreeMap::new();
+        let (mut expected, mut large) = (BTreeMap::new(), 0);
         for (&client, &last) in last {
             for Commit {
                 note,
                 run,
                 transfer,
+                method,
             } in (1..=last).map(|number| self.commit(client, number))
             {
+                large += i64::from(matches!(method, Method::Large(_)));
                 expected.extend(run.into_iter().chain([note]));
                 transfer
                     .iter()
@@ -186,6 +251,13 @@ impl Kv {
         wrong.extend(expected.into_keys());
 
         let mut problems = Vec::new();
+        match count_in(&Map::open_existing(backend, COUNTERS)?, backend) {
+            Ok(count) if count == large => {}
+            Ok(count) => problems.push(format!(
+                "{count} large transactions show instead of {large}"
+            )),
+            Err(error) => problems.push(error.to_string()),
+        }
         if accounts != self.accounts {
             problems.push(format!(
                 "there are {accounts} accounts instead of {}",
@@ -204,7 +276,7 @@ impl Kv {
 
 impl Workload for Kv {
     fn set_up(&self, store: &Store) -> Result<()> {
-        for name in [ITEMS, CLIENTS] {
+        for name in [ITEMS, CLIENTS, COUNTERS] {
             match store.existing_relation(name) {
                 Err(error) if error.kind() == ErrorKind::NotFound => {}
                 leftover => store.drop_relation(&leftover?)?,
@@ -215,6 +287,11 @@ impl Workload for Kv {
             items.push(account_key(account), OPENING_BALANCE.to_le_bytes())?;
         }
         items.finish()?;
+        let mut counters = Loader::new(store, COUNTERS)?;
+        for index in 0..COUNTER_KEYS {
+            counters.push(counter_key(index), 0i64.to_le_bytes())?;
+        }
+        counters.finish()?;
         Loader::new(store, CLIENTS)?.finish()?;
         Ok(())
     }
@@ -245,7 +322,7 @@ impl Workload for Kv {
         let items = Map::open_existing(&backend, ITEMS)?;
         let clients = Map::open_existing(&backend, CLIENTS)?;
         let mut findings = Findings::default();
-        for map in [&items, &clients] {
+        for map in [&items, &clients, &Map::open_existing(&backend, COUNTERS)?] {
             findings
                 .problems
                 .extend(map.check(&backend)?.damage.iter().map(ToString::to_string));
@@ -286,15 +363,32 @@ struct Worker {
 
 impl Client for Worker {
     fn step(&mut self) -> Result<Option<u64>> {
-        if self.rng.u8(..8) == 0 {
-            self.scan().map(|()| None)
-        } else {
-            self.commit()
+        match self.rng.u16(..1000) {
+            0 => self.items.compact(&self.backend)?,
+            1..10 => self.audit()?,
+            10..130 => self.scan()?,
+            _ => return self.commit(),
         }
+        Ok(None)
     }
 }
 
 impl Worker {
+    /// Fails if a view shows part of a commit.
+    fn audit(&self) -> Result<()> {
+        let view = self.backend.view()?;
+        let keys = Vec::from_iter((0..self.kv.accounts).map(account_key));
+        let balances = self.items.get_many(&view, &keys)?.into_iter().flatten();
+        let total = balances
+            .map(|balance| number_in(&balance))
+            .sum::<Result<i64>>()?;
+        ensure!(
+            total == OPENING_BALANCE * i64::from(self.kv.accounts),
+            "the balances in a view add up to {total}"
+        );
+        count_in(&Map::open_existing(&view, COUNTERS)?, &view).map(drop)
+    }
+
     /// Fails if a scan misses an account or meets a torn value, while clients die all around.
     fn scan(&mut self) -> Result<()> {
         let first = self.rng.u32(..self.kv.accounts - 2);
@@ -328,12 +422,11 @@ impl Worker {
         Ok(())
     }
 
-    fn commit(&mut self) -> Result<Option<u64>> {
+    fn commit(&self) -> Result<Option<u64>> {
         let Worker {
             backend,
             items,
             clients,
-            rng,
             ..
         } = self;
         let me = self.number.to_string();
@@ -345,6 +438,7 @@ impl Worker {
             note: (key, note),
             run,
             transfer,
+            method,
         } = self.kv.commit(self.number, number);
 
         match note.map(Filler::bytes) {
@@ -359,7 +453,7 @@ impl Worker {
         }
 
         // Some commits stay unflushed, so that the log is often ahead of the disk.
-        let durable = rng.bool();
+        let durable = fastrand::bool();
         let durability = if durable {
             Durability::Immediate
         } else {
@@ -375,15 +469,30 @@ impl Worker {
                 None => batch.delete(items, key),
             };
         }
-        for (account, gain) in transfer {
-            let key = account_key(account);
-            let old = items
-                .get(backend, &key)?
-                .with_context(|| format!("account {account} has vanished"))?;
-            batch
-                .put(items, &key, (number_in(&old)? + gain).to_le_bytes())
-                .expect(items, &key, old);
+        let gained = |balance: Option<Vec<u8>>, gain: i64| -> Result<_> {
+            Ok((number_in(&balance.context("an account has vanished")?)? + gain).to_le_bytes())
+        };
+        let transfer = transfer.map(|(account, gain)| (account_key(account), gain));
+        if method == Method::Batch {
+            for (key, gain) in transfer {
+                let old = items.get(backend, &key)?;
+                batch.put(items, &key, gained(old.clone(), gain)?);
+                batch.expect(items, &key, old.unwrap_or_default());
+            }
+            return Ok((batch.commit(backend)? && durable).then_some(number));
         }
-        Ok((batch.commit(backend)? && durable).then_some(number))
+        backend.transaction(|tx| {
+            tx.set_durability(durability);
+            if !batch.commit(tx)? {
+                return Ok(None);
+            }
+            for (key, gain) in &transfer {
+                items.put(tx, key, gained(items.get(tx, key)?, *gain)?)?;
+            }
+            if let Method::Large(rewrite) = method {
+                raise_counters(tx, rewrite)?;
+            }
+            Ok(durable.then_some(number))
+        })
     }
 }

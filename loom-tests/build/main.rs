@@ -47,6 +47,12 @@ const FITTINGS: &[(&str, &str, &str)] = &[
         "fn token() -> u64 «{»",
         "{ return shmem_layout::machine::thread_token();",
     ),
+    // There are no maps, and the look at a relation's first page would only widen the search.
+    (
+        "src/api",
+        "fn refuse_to_truncate_a_map(&self, relation: &Relation, pages: u64) -> Result<()> «{»",
+        "{ return Ok(());",
+    ),
     // No role is ever started from this executable, so their code need not be compiled.
     (
         "src/group",

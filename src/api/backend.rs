@@ -41,8 +41,7 @@ impl Backend {
     }
 
     /// A backend for one call on a store, which works when clients have taken every slot.
-    #[cfg(feature = "archive")]
-    pub(crate) fn utility(store: &Store) -> Result<Self> {
+    pub(super) fn utility(store: &Store) -> Result<Self> {
         Self::in_slot(store, SlotHandle::utility(&store.run)?)
     }
 

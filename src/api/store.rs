@@ -242,8 +242,10 @@ impl Store {
     /// Shrinks a fork to at most `pages`, durably. It waits for those who hold the pages that go.
     ///
     /// # Errors
-    /// [`Busy`](ErrorKind::Busy), if one is held for longer than `pool_wait`.
+    /// [`Busy`](ErrorKind::Busy), if one is held for longer than `pool_wait`, and
+    /// [`InvalidInput`](ErrorKind::InvalidInput) if the relation is a key-value map.
     pub fn truncate(&self, relation: &Relation, pages: u64) -> Result<()> {
+        self.refuse_to_truncate_a_map(relation, pages)?;
         catalog::truncate(&self.run, self.tag_of(relation)?, None, pages).map(drop)
     }
 
@@ -253,6 +255,7 @@ impl Store {
     /// # Errors
     /// Those of [`Store::truncate`].
     pub fn truncate_if(&self, relation: &Relation, seen: u64, pages: u64) -> Result<bool> {
+        self.refuse_to_truncate_a_map(relation, pages)?;
         catalog::truncate(&self.run, self.tag_of(relation)?, Some(seen), pages)
     }
 

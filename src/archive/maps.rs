@@ -10,7 +10,7 @@ use super::block::Extent;
 use super::workers::Workers;
 use crate::files::lock;
 use crate::kv::{self, Map};
-use crate::{Backend, ErrorKind, Fork, PAGE_SIZE, PAYLOAD_SIZE, RelationInfo, Result, Store};
+use crate::{ErrorKind, Fork, PAGE_SIZE, PAYLOAD_SIZE, RelationInfo, Result, Store};
 
 /// The ids of the relations that look like maps. The others are not read again.
 #[derive(Default)]
@@ -47,15 +47,14 @@ pub(super) fn check(store: &Store, names: &[String], workers: &Workers) -> Resul
     if names.is_empty() {
         return Ok(());
     }
-    let backend = &Backend::utility(store)?;
     for name in names {
-        let map = Map::open_existing(backend, name);
-        if let Err(error) =
-            map.and_then(|map| map.check_beside_writers(backend, &|| workers.check_cancelled()))
-        {
+        let view = store.view()?;
+        let map = Map::open_existing(&view, name);
+        let report = map.and_then(|map| map.check_unless(&view, &|| workers.check_cancelled()));
+        if let Some(error) = report.map_or_else(Some, |report| report.damage.into_iter().next()) {
             match error.kind() {
                 // It only looked like a map, or has been dropped since.
-                ErrorKind::WrongFormat | ErrorKind::NotFound | ErrorKind::StaleHandle => {}
+                ErrorKind::WrongFormat | ErrorKind::NotFound => {}
                 _ => return Err(error),
             }
         }

@@ -1,16 +1,19 @@
 //! Writes to several keys and maps that happen together.
 
-use super::limits::{MAX_BATCH_BYTES, MAX_BATCH_KEYS, MAX_BATCH_MAPS, check_limit};
+use std::fmt;
+
+use super::durability::Durability;
 use super::map::Map;
+use super::source::Source;
+use super::step::{self, Action, Step};
 use super::tree::Tree;
-use super::write::{self, Action, Durability, Effect, Step};
-use crate::{Backend, Result};
+use crate::Result;
 
 /// Conditions and writes, over any maps of one store, that take effect at one instant or not at all.
 ///
 /// Building a batch touches no map. Its conditions are tested against the values before any of its
 /// writes, and of two writes to one key the later wins. Batches cannot deadlock, in whatever order
-/// they name their keys.
+/// they name their keys, and can be of any size.
 ///
 /// ```
 /// use millpond::kv::{Batch, Map};
@@ -40,8 +43,34 @@ pub struct Batch<'m> {
 struct Item<'m> {
     tree: &'m Tree,
     key: Vec<u8>,
-    action: Action<Vec<u8>>,
+    /// `None` is an absent key.
+    value: Option<Vec<u8>>,
+    is_condition: bool,
 }
+
+/// The condition for which a [`Batch`] was refused.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Unmet {
+    /// Its place among the batch's conditions, from 0, in the order in which they were added.
+    pub index: usize,
+    /// The name of its map.
+    pub map: String,
+    /// Its key.
+    pub key: Vec<u8>,
+}
+
+impl fmt::Display for Unmet {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (key, map) = (self.key.escape_ascii(), &self.map);
+        write!(
+            formatter,
+            "key \"{key}\" of map {map:?} is not as the batch expected"
+        )
+    }
+}
+
+impl std::error::Error for Unmet {}
 
 impl<'m> Batch<'m> {
     /// An empty batch that is durable once committed.
@@ -62,12 +91,12 @@ impl<'m> Batch<'m> {
         key: impl AsRef<[u8]>,
         value: impl AsRef<[u8]>,
     ) -> &mut Self {
-        self.add(map, key.as_ref(), Action::Put(value.as_ref().to_vec()))
+        self.add(map, key.as_ref(), Some(value.as_ref()), false)
     }
 
     /// Removes `key`, if it is there.
     pub fn delete(&mut self, map: &'m Map, key: impl AsRef<[u8]>) -> &mut Self {
-        self.add(map, key.as_ref(), Action::Delete)
+        self.add(map, key.as_ref(), None, false)
     }
 
     /// Makes it a condition that `key` has this value.
@@ -77,67 +106,70 @@ impl<'m> Batch<'m> {
         key: impl AsRef<[u8]>,
         value: impl AsRef<[u8]>,
     ) -> &mut Self {
-        self.add(
-            map,
-            key.as_ref(),
-            Action::Expect(Some(value.as_ref().to_vec())),
-        )
+        self.add(map, key.as_ref(), Some(value.as_ref()), true)
     }
 
     /// Makes it a condition that `key` is not in the map.
     pub fn expect_absent(&mut self, map: &'m Map, key: impl AsRef<[u8]>) -> &mut Self {
-        self.add(map, key.as_ref(), Action::Expect(None))
+        self.add(map, key.as_ref(), None, true)
     }
 
-    fn add(&mut self, map: &'m Map, key: &[u8], action: Action<Vec<u8>>) -> &mut Self {
+    fn add(
+        &mut self,
+        map: &'m Map,
+        key: &[u8],
+        value: Option<&[u8]>,
+        is_condition: bool,
+    ) -> &mut Self {
         self.items.push(Item {
             tree: &map.tree,
             key: key.to_vec(),
-            action,
+            value: value.map(<[u8]>::to_vec),
+            is_condition,
         });
         self
     }
 
     /// Applies every write if every condition holds, and says whether they did.
-    ///
-    /// Fails with [`ErrorKind::TooLarge`](crate::ErrorKind::TooLarge), and nothing applied, past
-    /// [`MAX_BATCH_KEYS`], [`MAX_BATCH_MAPS`] or [`MAX_BATCH_BYTES`].
-    pub fn commit(&self, backend: &Backend) -> Result<bool> {
-        let mut steps: Vec<Step<'_>> = self.items.iter().map(Item::step).collect();
-        steps.sort_by_key(|step| (step.tree.root, step.key));
+    pub fn commit(&self, source: impl Source) -> Result<bool> {
+        self.try_commit(source).map(|outcome| outcome.is_ok())
+    }
 
-        let writes = steps
+    /// Like [`Batch::commit`], but gives the first condition that failed.
+    pub fn try_commit(&self, source: impl Source) -> Result<std::result::Result<(), Unmet>> {
+        let mut steps: Vec<_> = self
+            .items
             .iter()
-            .filter(|step| !matches!(step.action, Action::Expect(_)))
-            .count();
-        let keys = steps
-            .chunk_by(|a, b| (a.tree.root, a.key) == (b.tree.root, b.key))
-            .count();
-        let maps = steps.chunk_by(|a, b| a.tree.root == b.tree.root).count();
-        let bytes = steps.iter().filter_map(Step::value).map(<[u8]>::len).sum();
-        for (size, limit, unit) in [
-            (keys, MAX_BATCH_KEYS, "keys"),
-            (writes, MAX_BATCH_KEYS, "writes"),
-            (maps, MAX_BATCH_MAPS, "maps"),
-            (bytes, MAX_BATCH_BYTES, "bytes"),
-        ] {
-            check_limit(size, limit, "batch", unit, "split it")?;
-        }
-        Ok(write::run(backend, &steps, self.durability)? != Effect::Refused)
+            .zip(0..)
+            .map(|(item, number)| item.step(number))
+            .collect();
+        step::sort(&mut steps);
+        let Some(number) = source.route(|route| route.0.commit(&steps, self.durability))? else {
+            return Ok(Ok(()));
+        };
+        Ok(Err(Unmet {
+            index: self.items[..number]
+                .iter()
+                .filter(|item| item.is_condition)
+                .count(),
+            map: self.items[number].tree.relation.name().to_owned(),
+            key: self.items[number].key.clone(),
+        }))
     }
 }
 
 impl Item<'_> {
-    fn step(&self) -> Step<'_> {
-        let action = match &self.action {
-            Action::Expect(value) => Action::Expect(value.as_deref()),
-            Action::Put(value) => Action::Put(value.as_slice()),
-            Action::Delete => Action::Delete,
+    fn step(&self, number: usize) -> Step<'_> {
+        let action = if self.is_condition {
+            Action::Expect
+        } else {
+            Action::Write
         };
         Step {
             tree: self.tree,
             key: &self.key,
-            action,
+            action: action(self.value.as_deref()),
+            number,
         }
     }
 }

@@ -9,6 +9,8 @@
 //!
 //! A chain ends by its count of pages: the `next` of its last link means nothing.
 
+use std::borrow::Cow;
+
 use super::limits::MAX_VALUE_BYTES;
 use super::node::{Entry, INLINE_MAX, Node};
 use super::tree::Tree;
@@ -163,9 +165,35 @@ impl Large {
         })
     }
 
-    pub fn to_vec(self, tree: &Tree, backend: &Backend) -> Result<Vec<u8>> {
+    fn to_vec(self, tree: &Tree, backend: &Backend) -> Result<Vec<u8>> {
         let mut value = Vec::with_capacity(self.len);
         self.read(tree, backend, |piece| value.extend_from_slice(piece))?;
         Ok(value)
+    }
+}
+
+impl<'a> Node<'a> {
+    /// The value of one of this leaf's entries.
+    #[inline]
+    pub fn value(&self, backend: &Backend, entry: Entry<'a>) -> Result<Cow<'a, [u8]>> {
+        Ok(match Large::of(self, entry)? {
+            Some(large) => Cow::Owned(large.to_vec(self.tree, backend)?),
+            None => Cow::Borrowed(entry.value),
+        })
+    }
+
+    /// Whether one of this leaf's entries has this value.
+    pub fn has_value(&self, backend: &Backend, entry: Entry<'_>, value: &[u8]) -> Result<bool> {
+        match Large::of(self, entry)? {
+            None => Ok(entry.value == value),
+            Some(large) if large.len != value.len() => Ok(false),
+            Some(large) => {
+                let mut rest = Some(value);
+                large.read(self.tree, backend, |piece| {
+                    rest = rest.and_then(|rest| rest.strip_prefix(piece))
+                })?;
+                Ok(rest.is_some())
+            }
+        }
     }
 }

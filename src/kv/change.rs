@@ -3,10 +3,17 @@
 use std::ops::{Index, IndexMut};
 use std::time::Duration;
 
+use super::chain;
 use super::descend::Target;
+use super::durability::{Durability, Promised};
 use super::node::{self, Node};
 use super::tree::Tree;
 use crate::{Backend, Block, Change, Error, ErrorKind, Lsn, PageMut, Result};
+
+/// Writers that keep the lock order can still meet a cycle through a stale pointer, a copy or a long
+/// change, and letting go of everything ends it. One that keeps coming back runs through a lock of
+/// the caller's own.
+pub(super) const DEADLOCKS_MAX: usize = 100;
 
 /// A page that a [`TreeChange`] holds.
 #[derive(Clone, Copy, PartialEq)]
@@ -15,7 +22,13 @@ pub(super) struct LockedPage(usize);
 pub(super) struct TreeChange<'c> {
     pub backend: &'c Backend,
     change: &'c Change<'c>,
-    pages: Vec<PageMut<'c>>,
+    pages: Vec<Held<'c>>,
+    promised: Promised,
+}
+
+struct Held<'c> {
+    page: PageMut<'c>,
+    is_edited: bool,
 }
 
 /// Why an attempt at a change ended early. It is rolled back either way.
@@ -33,25 +46,51 @@ impl From<Error> for Abort {
 
 pub(super) type Attempt<T> = std::result::Result<T, Abort>;
 
-/// Commits what `body` does. It runs again, in a new change, each time that it has to wait.
+/// Commits what `body` does. It runs again, in a new change, each time that it has to wait. The
+/// caller flushes a durable change.
 pub(super) fn commit<T>(
     backend: &Backend,
+    durability: Durability,
     mut body: impl FnMut(&mut TreeChange<'_>) -> Attempt<T>,
 ) -> Result<(T, Lsn)> {
     loop {
         let change = backend.change()?;
-        let attempt = body(&mut TreeChange {
+        let mut edit = TreeChange {
             backend,
             change: &change,
             pages: Vec::new(),
-        });
-        match attempt {
-            Ok(value) => return Ok((value, change.commit()?)),
+            promised: Promised::default(),
+        };
+        match body(&mut edit) {
+            Ok(value) => {
+                edit.mark_leaves(durability)?;
+                return Ok((value, change.commit()?));
+            }
             Err(Abort::Failed(error)) => return Err(error),
             Err(Abort::WaitFor(block)) => {
+                drop(edit);
                 drop(change);
-                backend.change()?.page(block)?;
+                match backend.change()?.page(block) {
+                    Err(error) if error.kind() != ErrorKind::PastEnd => return Err(error),
+                    _ => {}
+                }
             }
+        }
+    }
+}
+
+/// Runs `attempt` again for as long as it only has to give way to others. It holds nothing between.
+#[inline]
+pub(super) fn persist<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+    let mut deadlocks = 0;
+    loop {
+        match attempt() {
+            Err(error) if error.kind() == ErrorKind::Deadlock && deadlocks < DEADLOCKS_MAX => {
+                deadlocks += 1;
+            }
+            // A copy or a long change has one of the maps, and our next change waits for it.
+            Err(error) if error.kind() == ErrorKind::Busy => {}
+            outcome => return outcome,
         }
     }
 }
@@ -73,13 +112,27 @@ impl<'c> TreeChange<'c> {
         let block = tree.block(number);
         self.pages
             .iter()
-            .rposition(|page| page.block() == block)
+            .rposition(|held| held.page.block() == block)
             .map(LockedPage)
     }
 
     fn keep(&mut self, page: PageMut<'c>) -> LockedPage {
-        self.pages.push(page);
+        self.promised.note(&page, page.lsn());
+        self.pages.push(Held {
+            page,
+            is_edited: false,
+        });
         LockedPage(self.pages.len() - 1)
+    }
+
+    fn mark_leaves(self, durability: Durability) -> Result<()> {
+        if durability == Durability::Deferred {
+            self.promised.make_durable(self.backend)?;
+        }
+        let mut edited = self.pages.into_iter().filter(|held| held.is_edited);
+        edited.try_for_each(|mut held| {
+            node::set_mark(&mut held.page, durability == Durability::Immediate)
+        })
     }
 
     pub fn lock(&mut self, tree: &Tree, number: u32) -> Result<LockedPage> {
@@ -93,12 +146,16 @@ impl<'c> TreeChange<'c> {
         Ok(self.keep(page))
     }
 
-    pub fn lock_new(&mut self, tree: &Tree, number: u32) -> Result<LockedPage> {
-        let page = self
-            .change
-            .new_page(tree.block(number))
-            .map_err(|error| tree.as_damage(number, error))?;
-        Ok(self.keep(page))
+    /// Locks a page that is past the header's `end`. One that a compaction left there is a link.
+    pub fn lock_unused(&mut self, tree: &Tree, number: u32) -> Result<LockedPage> {
+        match self.change.new_page(tree.block(number)) {
+            Ok(page) => Ok(self.keep(page)),
+            Err(error) if matches!(error.kind(), ErrorKind::BlockInUse | ErrorKind::OwnPage) => {
+                let page = self.lock(tree, number)?;
+                chain::next(tree, number, &self[page]).map(|_| page)
+            }
+            Err(error) => Err(tree.as_gone(error)),
+        }
     }
 
     pub fn try_lock(&mut self, tree: &Tree, number: u32) -> Result<Option<LockedPage>> {
@@ -131,42 +188,40 @@ impl<'c> TreeChange<'c> {
         }
     }
 
-    /// Whether nobody, this backend included, holds a lock on the page.
-    pub fn is_unlocked(&self, tree: &Tree, number: u32) -> Result<bool> {
-        match self.change.try_page(tree.block(number)) {
-            Ok(Some(page)) => self.change.release(page).map(|()| true),
-            Ok(None) => Ok(false),
-            Err(error) if error.kind() == ErrorKind::OwnPage => Ok(false),
-            Err(error) => Err(tree.as_damage(number, error)),
-        }
-    }
-
-    /// Locks the leaf for `key`. The caller holds only leaves, all earlier in the lock order.
+    /// Locks the leaf for `key`. The caller holds only leaves, and either that one or none that
+    /// is later in the lock order.
     pub fn lock_leaf(&mut self, tree: &Tree, key: &[u8]) -> Result<LockedPage> {
-        if let Some(last) = self.len().checked_sub(1).map(LockedPage)
-            && self.is_leaf_for(tree, key, last)
-        {
-            return Ok(last);
+        if let Some(page) = self.held_leaf(tree, key) {
+            return Ok(page);
         }
         loop {
             let pointer = tree.descend(self.backend, Target::At(key), |_, _| Ok(()))?;
-            if self.held(tree, pointer.to).is_none() {
-                let page = self.lock(tree, pointer.to)?;
-                node::prefetch_slots(&self[page]);
-                if self.is_leaf_for(tree, key, page) {
-                    return Ok(page);
+            if self.held(tree, pointer.to).is_none()
+                && let Some(page) = tree.if_there(self.change.page(tree.block(pointer.to)))?
+            {
+                node::prefetch_slots(&page);
+                if tree
+                    .node_for(Target::At(key), 0, pointer.to, &page)
+                    .is_some()
+                {
+                    return Ok(self.keep(page));
                 }
-                self.change.release(self.pages.swap_remove(page.0))?;
+                self.change.release(page)?;
             }
             tree.confirm_stale(self.backend, pointer)?;
         }
     }
 
+    pub fn held_leaf(&self, tree: &Tree, key: &[u8]) -> Option<LockedPage> {
+        let mut latest_first = (0..self.len()).rev().map(LockedPage);
+        latest_first.find(|&page| self.is_leaf_for(tree, key, page))
+    }
+
     /// The leaf for `key`, which was `locked` before this change's own splits and merges.
     pub fn leaf_now(&self, tree: &Tree, key: &[u8], locked: LockedPage) -> Result<LockedPage> {
-        std::iter::once(locked)
-            .chain((0..self.len()).rev().map(LockedPage))
-            .find(|&page| self.is_leaf_for(tree, key, page))
+        Some(locked)
+            .filter(|&page| self.is_leaf_for(tree, key, page))
+            .or_else(|| self.held_leaf(tree, key))
             .ok_or_else(|| tree.damaged(self.number(locked), "is put to two uses"))
     }
 
@@ -183,12 +238,14 @@ impl<'c> Index<LockedPage> for TreeChange<'c> {
     type Output = PageMut<'c>;
 
     fn index(&self, page: LockedPage) -> &PageMut<'c> {
-        &self.pages[page.0]
+        &self.pages[page.0].page
     }
 }
 
 impl<'c> IndexMut<LockedPage> for TreeChange<'c> {
     fn index_mut(&mut self, page: LockedPage) -> &mut PageMut<'c> {
-        &mut self.pages[page.0]
+        let held = &mut self.pages[page.0];
+        held.is_edited = true;
+        &mut held.page
     }
 }

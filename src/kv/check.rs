@@ -1,15 +1,12 @@
-//! Checking a whole map against rules 1 and 5.
-//!
-//! Holding the header keeps the shape of the tree and of every chain still (rule 3), so that each
-//! page can be accounted for. A check may also leave the header to the writers. It then still
-//! checks every node and value, as a scan would meet them, but accounts for the pages only until
-//! a writer takes or frees one.
+//! Checking a whole map against rules 1 and 5. It reads through a view, so the map stands still
+//! and no writer waits.
 
 use super::chain::{Chain, Large};
-use super::header;
+use super::durability::Promised;
+use super::header::{self, List};
 use super::node::{Node, Span};
-use super::tree::{HEADER, LANES, ROOT, Tree};
-use crate::{Backend, Error, ErrorKind, Lsn, PageRef, Result, Ring, RingKind};
+use super::tree::{HEADER, Tree};
+use crate::{Backend, Error, ErrorKind, PageRef, Result, Ring, RingKind};
 
 /// What [`Map::check`](super::Map::check) found.
 #[derive(Clone, Debug, Default)]
@@ -33,32 +30,10 @@ pub struct Report {
     pub damage: Vec<Error>,
 }
 
-/// How a visit to a subtree ended.
-#[derive(Default, PartialEq)]
-enum Visit {
-    #[default]
-    Done,
-    /// A writer has changed a node on the way here, so the walk goes on from the root.
-    Stale,
-}
-
-/// What is known of the map's shape since the check began.
-enum Shape<'a> {
-    /// The check holds the header.
-    Held {
-        _header: PageRef<'a>,
-    },
-    /// It is the same for as long as the header has this LSN.
-    SameAt(Lsn),
-    Changed,
-}
-
 struct Checker<'a> {
     pages: Reader<'a>,
-    shape: Shape<'a>,
-    /// The keys before this one have been checked.
-    checked_to: Vec<u8>,
     seen: Seen,
+    promised: Promised,
     report: Report,
 }
 
@@ -72,209 +47,139 @@ struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     fn read(self, number: u32) -> Result<PageRef<'a>> {
-        loop {
-            (self.check_cancelled)()?;
-            match self.ring.read(self.tree.block(number)) {
-                // The page's writer is waiting for the header, and soon gives way.
-                Err(error) if error.kind() == ErrorKind::Deadlock => {}
-                page => return page.map_err(|error| self.tree.as_damage(number, error)),
-            }
-        }
+        (self.check_cancelled)()?;
+        let page = self.ring.read(self.tree.block(number));
+        page.map_err(|error| self.tree.as_damage(number, error))
     }
 }
 
-/// Holds the header throughout if the map has at most `hold_up_to` pages. Calls
-/// `check_cancelled` often, and ends with its error.
+/// Calls `check_cancelled` often, and ends with its error.
 pub(super) fn run(
     tree: &Tree,
-    backend: &Backend,
-    hold_up_to: u64,
+    view: &Backend,
     check_cancelled: &dyn Fn() -> Result<()>,
 ) -> Result<Report> {
-    let ring = &backend.ring(RingKind::BulkRead);
-    let page = tree.read(backend, HEADER)?;
-    let (copy, size) = (page.to_vec(), tree.relation.pages()?);
-    let shape = if size <= hold_up_to {
-        Shape::Held { _header: page }
-    } else {
-        let lsn = page.lsn();
-        drop(page);
-        Shape::SameAt(lsn)
-    };
+    let ring = &view.ring(RingKind::BulkRead);
+    let (header, size) = (
+        tree.read(view, HEADER)?.to_vec(),
+        view.pages(&tree.relation)?,
+    );
     let mut checker = Checker {
         pages: Reader {
             tree,
             ring,
             check_cancelled,
         },
-        shape,
-        checked_to: Vec::new(),
         seen: Seen::default(),
+        promised: Promised::default(),
         report: Report::default(),
     };
-    checker.noting_damage(|checker| checker.header(&copy, size))?;
-    while checker.noting_damage(Checker::root)? == Visit::Stale {
-        checker.shape = Shape::Changed;
+    checker.noting_damage(|checker| checker.header(&header, size))?;
+    checker.noting_damage(|checker| checker.subtree(checker.pages.read(tree.root.number())?))?;
+    for list in List::SPARE {
+        checker.report.free_pages += checker.chain(list.of(&header))?;
     }
-    checker.report.free_pages = checker.unused_chain(header::free_list(&copy))?;
-    for lane in 0..LANES {
-        checker.report.pending_pages += checker.unused_chain(header::lane(&copy, lane))?;
+    for lane in List::lanes() {
+        checker.report.pending_pages += checker.chain(lane.of(&header))?;
     }
-    checker.leaks()?;
+    checker.leaks();
+    checker.promised.make_durable(view)?;
     Ok(checker.report)
 }
 
 impl Checker<'_> {
-    fn noting_damage<T: Default>(
-        &mut self,
-        check: impl FnOnce(&mut Self) -> Result<T>,
-    ) -> Result<T> {
+    fn noting_damage(&mut self, check: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         match check(self) {
             Err(error) if error.kind() == ErrorKind::Damaged => {
                 self.report.damage.push(error);
-                Ok(T::default())
+                Ok(())
             }
             other => other,
         }
     }
 
-    fn has_changed_shape(&mut self) -> Result<bool> {
-        if let Shape::SameAt(lsn) = self.shape
-            && self.pages.read(HEADER)?.lsn() != lsn
-        {
-            self.shape = Shape::Changed;
-        }
-        Ok(matches!(self.shape, Shape::Changed))
-    }
-
-    /// Passes on a fault in the accounts of pages, unless a writer's work can explain it.
-    fn unless_reshaped(&mut self, accounted: Result<()>) -> Result<()> {
-        match accounted {
-            Err(error) if error.kind() == ErrorKind::Damaged && self.has_changed_shape()? => Ok(()),
-            other => other,
-        }
-    }
-
-    fn account_for(&mut self, number: u32) -> Result<()> {
-        let accounted = self.seen.insert(self.pages.tree, number);
-        self.unless_reshaped(accounted)
-    }
-
     fn header(&mut self, page: &[u8], size: u64) -> Result<()> {
         let (tree, end) = (self.pages.tree, header::end(page));
         self.seen.end = u64::from(end).min(size) as u32;
-        if end <= ROOT || u64::from(end) > size {
+        if end <= tree.root.number() || u64::from(end) > size {
             let what = format!("counts {end} pages, but the relation has {size}");
             return Err(tree.damaged(HEADER, &what));
         }
         header::check(tree, page)
     }
 
-    fn root(&mut self) -> Result<Visit> {
-        self.subtree(self.pages.read(ROOT)?)
-    }
-
-    /// Checks the node in `page`, and all below it.
-    fn subtree(&mut self, page: PageRef<'_>) -> Result<Visit> {
-        let (tree, number) = (self.pages.tree, page.block().number());
-        let node = tree.node(number, &page)?;
-        self.account_for(number)?;
-        let lone_leaf = number == ROOT && node.span.level == 0;
+    /// Checks the node in `page`, and all below it. A copy is checked, since even a view's guard
+    /// keeps a page's writers waiting.
+    fn subtree(&mut self, page: PageRef<'_>) -> Result<()> {
+        let (tree, number, copy) = (self.pages.tree, page.block().number(), page.to_vec());
+        self.promised.note(&page, page.lsn());
+        drop(page);
+        let node = tree.node(number, &copy)?;
+        self.seen.insert(tree, number)?;
+        let lone_leaf = number == tree.root.number() && node.span.level == 0;
         if node.len() < node.span.entries_min() && !lone_leaf {
             return Err(node.damaged("has too few entries"));
         }
         self.report.depth = self.report.depth.max(u32::from(node.span.level) + 1);
         if node.span.level == 0 {
-            return self.leaf(&node).map(|()| Visit::Done);
+            self.leaf(&node)
+        } else {
+            self.inner(&node)
         }
-        let (copy, lsn) = (page.to_vec(), page.lsn());
-        drop(page);
-        self.inner(&tree.node(number, &copy)?, lsn)
     }
 
-    /// The caller holds the leaf, which keeps its large values as they are.
     fn leaf(&mut self, leaf: &Node<'_>) -> Result<()> {
-        let pages = self.pages;
         self.report.leaf_pages += 1;
         for entry in leaf.entries()? {
             self.report.keys += 1;
-            let Some(Large { chain, .. }) = Large::of(leaf, entry)? else {
-                continue;
-            };
-            self.noting_damage(|checker| {
-                chain.walk(
-                    pages.tree,
-                    |number| pages.read(number),
-                    |number, _| {
-                        checker
-                            .account_for(number)
-                            .map(|()| checker.report.value_pages += 1)
-                    },
-                )
-            })?;
+            if let Some(large) = Large::of(leaf, entry)? {
+                self.report.value_pages += self.chain(large.chain)?;
+            }
         }
         Ok(())
     }
 
-    /// `node` is a copy of a page that had this `lsn`.
-    fn inner(&mut self, node: &Node<'_>, lsn: Lsn) -> Result<Visit> {
+    fn inner(&mut self, node: &Node<'_>) -> Result<()> {
         let pages = self.pages;
         self.report.inner_pages += 1;
-        let mut children = children(node)?;
-        children.retain(|(_, span)| span.high.is_none_or(|high| *high > *self.checked_to));
+        let children = children(node)?;
         let blocks = children.iter().map(|&(number, _)| pages.tree.block(number));
         for (&(number, span), page) in children.iter().zip(pages.ring.stream(blocks)) {
             (pages.check_cancelled)()?;
-            let visit = self.noting_damage(|checker| {
-                let page = page.or_else(|_| pages.read(number))?;
+            self.noting_damage(|checker| {
+                let page = page.map_err(|error| pages.tree.as_damage(number, error))?;
                 if Node::parse(pages.tree, number, &page).is_some_and(|child| child.span == span) {
                     return checker.subtree(page);
-                }
-                drop(page);
-                // Rule 2.
-                if pages.read(node.number)?.lsn() != lsn {
-                    return Ok(Visit::Stale);
                 }
                 let what = format!("is not the node that block {} points to", node.number);
                 Err(pages.tree.damaged(number, &what))
             })?;
-            if visit == Visit::Stale {
-                return Ok(visit);
-            }
-            if let Some(high) = span.high {
-                high.clone_into(&mut self.checked_to);
-            }
         }
-        Ok(Visit::Done)
+        Ok(())
     }
 
-    /// Checks the free list or a lane, and returns how many sound pages it has.
-    fn unused_chain(&mut self, chain: Chain) -> Result<u64> {
+    /// Checks a chain, and returns how many sound pages it has.
+    fn chain(&mut self, chain: Chain) -> Result<u64> {
         let (pages, mut count) = (self.pages, 0);
         self.noting_damage(|checker| {
-            let walked = chain.walk(
+            chain.walk(
                 pages.tree,
                 |number| pages.read(number),
                 |number, _| checker.seen.insert(pages.tree, number).map(|()| count += 1),
-            );
-            checker.unless_reshaped(walked)
+            )
         })?;
         Ok(count)
     }
 
-    fn leaks(&mut self) -> Result<()> {
+    fn leaks(&mut self) {
+        let tree = self.pages.tree;
+        let mut lost =
+            (tree.root.number()..self.seen.end).filter(|&number| !self.seen.contains(number));
         // Behind any other fault, pages are bound to be out of reach.
-        if !self.report.damage.is_empty() || self.has_changed_shape()? {
-            return Ok(());
-        }
-        let mut lost = (ROOT..self.seen.end).filter(|&number| !self.seen.contains(number));
-        if let Some(first) = lost.next() {
+        if let Some(first) = lost.next().filter(|_| self.report.damage.is_empty()) {
             let what = format!("and {} more are neither in use nor free", lost.count());
-            self.report
-                .damage
-                .push(self.pages.tree.damaged(first, &what));
+            self.report.damage.push(tree.damaged(first, &what));
         }
-        Ok(())
     }
 }
 
@@ -311,7 +216,7 @@ impl Seen {
     }
 
     fn insert(&mut self, tree: &Tree, number: u32) -> Result<()> {
-        if !(ROOT..self.end).contains(&number) {
+        if !(tree.root.number()..self.end).contains(&number) {
             return Err(tree.damaged(number, "is in use but was never allocated"));
         }
         if self.contains(number) {

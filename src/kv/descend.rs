@@ -1,8 +1,9 @@
 //! Finding a leaf, one lock at a time (rules 1 and 2).
 
+use super::durability::Promised;
 use super::node::{self, Node, Span};
-use super::tree::{ROOT, Tree};
-use crate::{Backend, ErrorKind, Lsn, Result};
+use super::tree::Tree;
+use crate::{Backend, ErrorKind, Lsn, PageRef, Result};
 
 /// What a descent looks for.
 #[derive(Clone, Copy)]
@@ -72,8 +73,8 @@ impl Tree {
             let Some(level) = node.span.level.checked_sub(1) else {
                 return Ok((
                     ChildPointer {
-                        to: ROOT,
-                        from: ROOT,
+                        to: node.number,
+                        from: node.number,
                         from_lsn,
                     },
                     0,
@@ -94,12 +95,13 @@ impl Tree {
         };
         'from_root: loop {
             let (mut pointer, mut level) = {
-                let page = self.read(backend, ROOT)?;
-                step(&self.node(ROOT, &page)?, page.lsn())?
+                let page = self.read(backend, self.root.number())?;
+                step(&self.node(self.root.number(), &page)?, page.lsn())?
             };
             while level > 0 {
-                match self.read(backend, pointer.to) {
-                    Ok(page) => {
+                match self.follow(backend, pointer.to) {
+                    Ok(None) => {}
+                    Ok(Some(page)) => {
                         if let Some(node) = self.node_for(target, level, pointer.to, &page) {
                             (pointer, level) = step(&node, page.lsn())?;
                             continue;
@@ -116,10 +118,17 @@ impl Tree {
         }
     }
 
+    /// Reads a block by a pointer that may have gone stale.
+    #[inline(always)]
+    pub fn follow<'b>(&self, backend: &'b Backend, number: u32) -> Result<Option<PageRef<'b>>> {
+        self.if_there(backend.read(self.block(number)))
+    }
+
     /// Fails unless a writer's work explains why `pointer` led to the wrong page.
     #[cold]
     pub fn confirm_stale(&self, backend: &Backend, pointer: ChildPointer) -> Result<()> {
-        if self.read(backend, pointer.from)?.lsn() != pointer.from_lsn {
+        let parent = self.follow(backend, pointer.from)?;
+        if parent.is_none_or(|parent| parent.lsn() != pointer.from_lsn) {
             return Ok(());
         }
         Err(self.damaged(
@@ -134,16 +143,18 @@ impl Tree {
         &self,
         backend: &Backend,
         key: &[u8],
-        visit: impl FnOnce(&Node<'_>) -> Result<T>,
+        visit: impl FnOnce(&Node<'_>, Promised) -> Result<T>,
     ) -> Result<T> {
         loop {
             let pointer = self.descend(backend, Target::At(key), |_, _| Ok(()))?;
-            let page = self.read(backend, pointer.to)?;
-            node::prefetch_slots(&page);
-            if let Some(leaf) = self.node_for(Target::At(key), 0, pointer.to, &page) {
-                return visit(&leaf);
+            if let Some(page) = self.follow(backend, pointer.to)? {
+                node::prefetch_slots(&page);
+                if let Some(leaf) = self.node_for(Target::At(key), 0, pointer.to, &page) {
+                    let mut promised = Promised::default();
+                    promised.note(&page, page.lsn());
+                    return visit(&leaf, promised);
+                }
             }
-            drop(page);
             self.confirm_stale(backend, pointer)?;
         }
     }

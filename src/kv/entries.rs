@@ -19,6 +19,10 @@ struct Place {
 }
 
 impl Entries {
+    pub fn len(&self) -> usize {
+        self.places.len()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.places.is_empty()
     }

@@ -1,4 +1,4 @@
-//! How large keys, values and batches may be.
+//! How large keys and values may be, and how large a write may be before it locks whole maps.
 
 use crate::{Error, ErrorKind, Result};
 
@@ -6,43 +6,35 @@ use crate::{Error, ErrorKind, Result};
 pub const MAX_KEY_BYTES: usize = 1024;
 /// The longest value.
 pub const MAX_VALUE_BYTES: usize = 64 << 20;
-/// The most writes in one [`Batch`](super::Batch), and the most distinct keys in its writes and conditions.
+/// A batch or a transaction whose keys lie in more leaves than this makes the other writers of its
+/// maps wait while it commits. One of up to this many keys locks only their leaves.
 pub const MAX_BATCH_KEYS: usize = 128;
-/// The most maps that one [`Batch`](super::Batch) may name.
+/// Like [`MAX_BATCH_KEYS`], for the maps that it names.
 pub const MAX_BATCH_MAPS: usize = 32;
-/// The most bytes that the values written by one [`Batch`](super::Batch) may add up to.
+/// Like [`MAX_BATCH_KEYS`], for the bytes of the values that a batch writes.
 pub const MAX_BATCH_BYTES: usize = 128 << 20;
 
+#[inline]
 pub(super) fn check_key(key: &[u8]) -> Result<()> {
-    check_limit(
-        key.len(),
-        MAX_KEY_BYTES,
-        "key",
-        "bytes",
-        "shorten or hash it",
-    )
+    check_limit(key, MAX_KEY_BYTES, "key", "shorten or hash it")
 }
 
+#[inline]
 pub(super) fn check_value(value: &[u8]) -> Result<()> {
     check_limit(
-        value.len(),
+        value,
         MAX_VALUE_BYTES,
         "value",
-        "bytes",
         "spread it over several keys",
     )
 }
 
-pub(super) fn check_limit(
-    size: usize,
-    limit: usize,
-    what: &str,
-    unit: &str,
-    remedy: &str,
-) -> Result<()> {
+#[inline]
+fn check_limit(bytes: &[u8], limit: usize, what: &str, remedy: &str) -> Result<()> {
+    let size = bytes.len();
     if size <= limit {
         return Ok(());
     }
-    let message = format!("a {what} of {size} {unit} is past the limit of {limit}; {remedy}");
+    let message = format!("a {what} of {size} bytes is past the limit of {limit}; {remedy}");
     Err(Error::new(ErrorKind::TooLarge, message))
 }

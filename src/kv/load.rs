@@ -9,7 +9,7 @@ use super::limits::{check_key, check_value};
 use super::map::Map;
 use super::node::{Entry, Span};
 use super::pack::{self, Fill};
-use super::tree::{HEADER, ROOT};
+use super::tree::{HEADER, ROOT, Tree};
 use crate::{Builder, Error, ErrorKind, PAYLOAD_SIZE, Result, Store};
 
 /// Fills a new map from entries in ascending order, much faster than puts and with full leaves.
@@ -120,7 +120,7 @@ impl Loader {
             self.close(open.span(level), &entries)?;
         }
         self.builder.write(HEADER, &header::build(self.end))?;
-        Ok(Map::new(self.builder.publish()?))
+        Ok(Map::new(Tree::new(self.builder.publish()?, ROOT)))
     }
 
     fn check_unbroken(&self) -> Result<()> {

@@ -1,23 +1,22 @@
-//! A handle on one map, and its operations on single keys.
+//! A handle on one map, and its operations on keys.
 
 use std::borrow::Cow;
-use std::ops::{Bound, RangeBounds};
+use std::ops::RangeBounds;
 
-use super::chain::Large;
-use super::check::{self, Report};
-use super::header;
+use super::durability::Durability;
+use super::keys::KeyRange;
 use super::limits::check_key;
-use super::node::Span;
-use super::pack;
-use super::scan::{Scan, just_after};
-use super::tree::{HEADER, ROOT, Tree};
-use super::write::{self, Action, Durability, Effect, Step};
-use crate::{Backend, ErrorKind, Relation, Result, Store};
+use super::scan::Scan;
+use super::source::{Source, Via, at_one_moment};
+use super::step::{Action, Step};
+use super::tree::Tree;
+use super::write::{Effect, Write};
+use crate::{Relation, Result};
 
 /// An ordered map from bytes to bytes, shared by all processes of a store.
 ///
-/// The handle is cheap to clone and may be shared among threads; each call takes the calling
-/// thread's [`Backend`]. See the [module](super) for an example.
+/// The handle is cheap to clone and may be shared among threads. Each call takes a [`Source`]: the
+/// store, a backend, a view or a transaction. See the [module](super) for an example.
 #[derive(Clone, Debug)]
 pub struct Map {
     pub(super) tree: Tree,
@@ -25,58 +24,28 @@ pub struct Map {
 }
 
 impl Map {
-    /// Opens the map called `name`, or creates it. Racing creators get the same one.
-    ///
-    /// Fails with [`ErrorKind::WrongFormat`] if a relation of that name is not a map, and with
-    /// [`ErrorKind::Damaged`] if it is one that has lost its header.
-    pub fn open(backend: &Backend, name: &str) -> Result<Map> {
-        loop {
-            match Map::open_existing(backend, name) {
-                Err(error) if error.kind() == ErrorKind::NotFound => {}
-                opened => return opened,
-            }
-            match Map::create(backend.store(), name) {
-                Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
-                created => return created,
-            }
-        }
-    }
-
-    /// Like [`Map::open`], but fails with [`ErrorKind::NotFound`] where that would create.
-    pub fn open_existing(backend: &Backend, name: &str) -> Result<Map> {
-        let map = Map::new(backend.store().existing_relation(name)?);
-        header::identify(&map.tree, backend)?;
-        Ok(map)
-    }
-
-    fn create(store: &Store, name: &str) -> Result<Map> {
-        let mut builder = store.build(name)?;
-        builder.write(ROOT, &pack::build(Span::root(0), &[]))?;
-        builder.write(HEADER, &header::build(ROOT + 1))?;
-        builder.publish().map(Map::new)
-    }
-
-    pub(super) fn new(relation: Relation) -> Map {
+    pub(super) fn new(tree: Tree) -> Map {
         Map {
-            tree: Tree::new(relation),
+            tree,
             durability: Durability::default(),
         }
     }
 
-    /// Sets when the puts, deletes and swaps made through this handle reach the disk.
+    /// Sets when the puts, deletes and swaps made through this handle reach the disk, outside
+    /// batches and transactions.
     #[must_use]
     pub fn with_durability(self, durability: Durability) -> Map {
         Map { durability, ..self }
     }
 
-    /// The relation that holds the map, to name, copy or drop it by.
+    /// The relation that holds the map, to name or copy it by.
     pub fn relation(&self) -> &Relation {
         &self.tree.relation
     }
 
     /// A copy of the value of `key`.
-    pub fn get(&self, backend: &Backend, key: impl AsRef<[u8]>) -> Result<Option<Vec<u8>>> {
-        self.look_up(backend, key.as_ref(), |value| value.into_owned())
+    pub fn get(&self, source: impl Source, key: impl AsRef<[u8]>) -> Result<Option<Vec<u8>>> {
+        self.look_up(source, key.as_ref(), |value| value.into_owned())
     }
 
     /// Shows `read` the value of `key` where it lies in the pool. Only a value of more than a few
@@ -96,46 +65,130 @@ impl Map {
     /// ```
     pub fn get_with<T>(
         &self,
-        backend: &Backend,
+        source: impl Source,
         key: impl AsRef<[u8]>,
         read: impl FnOnce(&[u8]) -> T,
     ) -> Result<Option<T>> {
-        self.look_up(backend, key.as_ref(), |value| read(&value))
+        self.look_up(source, key.as_ref(), |value| read(&value))
     }
 
+    #[inline]
     fn look_up<T>(
         &self,
-        backend: &Backend,
+        source: impl Source,
         key: &[u8],
         take: impl FnOnce(Cow<'_, [u8]>) -> T,
     ) -> Result<Option<T>> {
         check_key(key)?;
-        self.tree.with_leaf(backend, key, |leaf| {
-            let Some(entry) = leaf.get(key)? else {
-                return Ok(None);
-            };
-            Ok(Some(take(match Large::of(leaf, entry)? {
-                Some(large) => Cow::Owned(large.to_vec(&self.tree, backend)?),
-                None => Cow::Borrowed(entry.value),
-            })))
+        source.route(|route| match route.0 {
+            Via::Backend(backend) => self.tree.get(backend, key, take),
+            Via::Transaction(transaction) => {
+                Ok(transaction.get(&self.tree, key)?.map(Cow::Owned).map(take))
+            }
+        })
+    }
+
+    /// Copies of the values of `keys`, in their order. It is faster than a get for each, since
+    /// their waits for memory and for the disk overlap. For values that stood together, give it a
+    /// view or a transaction.
+    pub fn get_many(
+        &self,
+        source: impl Source,
+        keys: &[impl AsRef<[u8]>],
+    ) -> Result<Vec<Option<Vec<u8>>>> {
+        let mut values = vec![None; keys.len()];
+        self.look_up_many(source, keys, |index, value| {
+            values[index] = Some(value.into_owned())
+        })?;
+        Ok(values)
+    }
+
+    /// Like [`Map::get_many`], but shows `read` the index and the value of each key that is there,
+    /// in no particular order. Keep it short, as for [`Map::get_with`].
+    pub fn get_many_with(
+        &self,
+        source: impl Source,
+        keys: &[impl AsRef<[u8]>],
+        mut read: impl FnMut(usize, &[u8]),
+    ) -> Result<()> {
+        self.look_up_many(source, keys, |index, value| read(index, &value))
+    }
+
+    fn look_up_many(
+        &self,
+        source: impl Source,
+        keys: &[impl AsRef<[u8]>],
+        mut take: impl FnMut(usize, Cow<'_, [u8]>),
+    ) -> Result<()> {
+        keys.iter().try_for_each(|key| check_key(key.as_ref()))?;
+        source.route(|route| match route.0 {
+            Via::Backend(backend) => self.tree.get_many(backend, keys, take),
+            Via::Transaction(transaction) => {
+                keys.iter().enumerate().try_for_each(|(index, key)| {
+                    self.look_up(transaction, key.as_ref(), |value| take(index, value))
+                        .map(drop)
+                })
+            }
         })
     }
 
     /// Sets the value of `key`.
     pub fn put(
         &self,
-        backend: &Backend,
+        source: impl Source,
         key: impl AsRef<[u8]>,
         value: impl AsRef<[u8]>,
     ) -> Result<()> {
-        self.write(backend, key.as_ref(), [Action::Put(value.as_ref())])
-            .map(drop)
+        let step = Step::new(
+            &self.tree,
+            key.as_ref(),
+            Action::Write(Some(value.as_ref())),
+        );
+        source.route(|route| match route.0 {
+            Via::Backend(backend) => Write::new(&[step], self.durability).run(backend).map(drop),
+            // It reads nothing, so it conflicts with nothing.
+            Via::Transaction(transaction) => {
+                step.check_limits()?;
+                transaction.write(&self.tree, step.key, step.value())
+            }
+        })
     }
 
     /// Removes `key`, and says whether it was there.
-    pub fn delete(&self, backend: &Backend, key: impl AsRef<[u8]>) -> Result<bool> {
-        let effect = self.write(backend, key.as_ref(), [Action::Delete])?;
-        Ok(effect == Effect::Applied { displaced: true })
+    pub fn delete(&self, source: impl Source, key: impl AsRef<[u8]>) -> Result<bool> {
+        let step = Step::new(&self.tree, key.as_ref(), Action::Write(None));
+        source.route(|route| match route.0 {
+            Via::Backend(backend) => {
+                let effect = Write::new(&[step], self.durability).run(backend)?;
+                Ok(effect == Effect::Applied { displaced: true })
+            }
+            Via::Transaction(transaction) => {
+                let is_there = self.get(transaction, step.key)?.is_some();
+                transaction
+                    .write(&self.tree, step.key, None)
+                    .map(|()| is_there)
+            }
+        })
+    }
+
+    /// Removes the keys in `range`, all at once, and says how many there were.
+    pub fn delete_range<K: AsRef<[u8]>>(
+        &self,
+        source: impl Source,
+        range: impl RangeBounds<K>,
+    ) -> Result<u64> {
+        let range = KeyRange::of(range);
+        source.route(|route| {
+            route.0.transact(self.durability, |transaction| {
+                let mut scan = Scan::new(&self.tree, transaction, range.clone()).keys_only();
+                let mut count = 0;
+                while let Some((key, _)) = scan.next_borrowed()? {
+                    transaction.write(&self.tree, key, None)?;
+                    count += 1;
+                }
+                Ok(count)
+            })
+        })
     }
 
     /// Sets `key` to `new` if its value is `expected`, and says whether it was. On either side,
@@ -152,82 +205,64 @@ impl Map {
     /// ```
     pub fn compare_and_swap(
         &self,
-        backend: &Backend,
+        source: impl Source,
         key: impl AsRef<[u8]>,
         expected: Option<&[u8]>,
         new: Option<&[u8]>,
     ) -> Result<bool> {
-        let actions = [
-            Action::Expect(expected),
-            new.map_or(Action::Delete, Action::Put),
-        ];
-        Ok(self.write(backend, key.as_ref(), actions)? != Effect::Refused)
-    }
-
-    fn write<const N: usize>(
-        &self,
-        backend: &Backend,
-        key: &[u8],
-        actions: [Action<&[u8]>; N],
-    ) -> Result<Effect> {
-        let steps = actions.map(|action| Step {
-            tree: &self.tree,
-            key,
-            action,
-        });
-        write::run(backend, &steps, self.durability)
+        let actions = [Action::Expect(expected), Action::Write(new)];
+        let steps = actions.map(|action| Step::new(&self.tree, key.as_ref(), action));
+        let failed = source.route(|route| route.0.commit(&steps, self.durability))?;
+        Ok(failed.is_none())
     }
 
     /// Scans the whole map in key order; `.rev()` goes backwards.
-    pub fn iter<'a>(&'a self, backend: &'a Backend) -> Scan<'a> {
-        Scan::new(&self.tree, backend, Vec::new(), None)
+    pub fn iter<'a, S: Source + 'a>(&self, source: S) -> Scan<'a, S> {
+        Scan::new(&self.tree, source, KeyRange::default())
     }
 
     /// Scans the keys in `range`, such as `"a".."n"`. One that ends before it starts is empty.
-    pub fn range<'a, K: AsRef<[u8]>>(
-        &'a self,
-        backend: &'a Backend,
+    pub fn range<'a, K: AsRef<[u8]>, S: Source + 'a>(
+        &self,
+        source: S,
         range: impl RangeBounds<K>,
-    ) -> Scan<'a> {
-        let from = match range.start_bound() {
-            Bound::Included(key) => key.as_ref().to_vec(),
-            Bound::Excluded(key) => just_after(key.as_ref()),
-            Bound::Unbounded => Vec::new(),
-        };
-        let to = match range.end_bound() {
-            Bound::Included(key) => Some(just_after(key.as_ref())),
-            Bound::Excluded(key) => Some(key.as_ref().to_vec()),
-            Bound::Unbounded => None,
-        };
-        Scan::new(&self.tree, backend, from, to)
+    ) -> Scan<'a, S> {
+        Scan::new(&self.tree, source, KeyRange::of(range))
     }
 
     /// Scans the keys that start with `prefix`.
-    pub fn prefix<'a>(&'a self, backend: &'a Backend, prefix: impl AsRef<[u8]>) -> Scan<'a> {
-        let prefix = prefix.as_ref();
-        let to = (prefix.iter().rposition(|&byte| byte < u8::MAX))
-            .map(|last| [&prefix[..last], &[prefix[last] + 1]].concat());
-        Scan::new(&self.tree, backend, prefix.to_vec(), to)
+    pub fn prefix<'a, S: Source + 'a>(&self, source: S, prefix: impl AsRef<[u8]>) -> Scan<'a, S> {
+        Scan::new(&self.tree, source, KeyRange::with_prefix(prefix.as_ref()))
     }
 
-    /// Reads the whole map, checks its structure and accounts for every page.
-    ///
-    /// Others can go on using it, but a write that needs or frees a page waits until the end.
-    pub fn check(&self, backend: &Backend) -> Result<Report> {
-        check::run(&self.tree, backend, u64::MAX, &|| Ok(()))
+    /// The least key, and its value.
+    pub fn first(&self, source: impl Source) -> Result<Option<(Vec<u8>, Vec<u8>)>> {
+        self.iter(source).next().transpose()
     }
 
-    /// The first damage that [`Map::check`] would find, with writers kept waiting only if the map
-    /// is small. Calls `check_cancelled` often, and ends with its error.
-    #[cfg(feature = "archive")]
-    pub(crate) fn check_beside_writers(
-        &self,
-        backend: &Backend,
-        check_cancelled: &dyn Fn() -> Result<()>,
-    ) -> Result<()> {
-        /// These take about 10 ms to read.
-        const SMALL_MAP_PAGES: u64 = 1024;
-        let report = check::run(&self.tree, backend, SMALL_MAP_PAGES, check_cancelled)?;
-        report.damage.into_iter().next().map_or(Ok(()), Err)
+    /// The greatest key, and its value.
+    pub fn last(&self, source: impl Source) -> Result<Option<(Vec<u8>, Vec<u8>)>> {
+        self.iter(source).next_back().transpose()
+    }
+
+    /// The number of keys, as of one moment. It reads every leaf, since a count that was kept
+    /// would make all writers take turns.
+    pub fn len(&self, source: impl Source) -> Result<u64> {
+        fn count(scan: Scan<'_, impl Source>) -> Result<u64> {
+            let (mut scan, mut count) = (scan.keys_only(), 0);
+            while scan.next_borrowed()?.is_some() {
+                count += 1;
+            }
+            Ok(count)
+        }
+        source.route(|route| match route.0 {
+            Via::Backend(backend) => at_one_moment(backend, |view| count(self.iter(view))),
+            Via::Transaction(transaction) => count(self.iter(transaction)),
+        })
+    }
+
+    /// Whether it has no keys. It reads one leaf.
+    pub fn is_empty(&self, source: impl Source) -> Result<bool> {
+        Ok(self.iter(source).keys_only().next_borrowed()?.is_none())
     }
 }

@@ -3,7 +3,8 @@
 //! ```text
 //! header (16) | low | high | slots, in key order -> ... gap ... <- cells, in any order
 //!
-//! header  kind u8, level u8, then u16s: count, start of cells, garbage, prefix, low and high lengths
+//! header  kind u8, level u8, then u16s: count, start of cells, garbage, prefix, low and high lengths,
+//!         then the mark u8 (see `durability`) and an unused byte
 //! slot    head u32, cell offset u16, cell size u16 (top bit: the value is in a chain)
 //! cell    key length u16, key, value
 //! ```
@@ -19,14 +20,16 @@ use std::cmp::Ordering;
 use std::ops::Range;
 
 use super::holes;
+use super::keys::{KeyRange, compare};
 use super::limits::MAX_KEY_BYTES;
-use super::tree::{ROOT, Tree};
+use super::tree::Tree;
 use crate::{Error, PAYLOAD_SIZE, PageMut, Result};
 
 const KIND: u8 = b'N';
 pub(super) const HEADER_BYTES: usize = 16;
 pub(super) const SLOT_BYTES: usize = 8;
 const KEY_LENGTH_BYTES: usize = 2;
+const MARK_AT: usize = 14;
 const CHAINED: usize = 1 << 15;
 /// With two children to a node, 2^32 pages make no taller tree.
 const LEVEL_MAX: u8 = 32;
@@ -90,6 +93,7 @@ impl<'a> Entry<'a> {
 }
 
 /// Four bytes of `key` from `prefix` on, as a number that sorts as they do.
+#[inline]
 fn head(key: &[u8], prefix: usize) -> u32 {
     let rest = key.get(prefix..).unwrap_or_default();
     match rest.first_chunk() {
@@ -141,8 +145,9 @@ impl<'a> Span<'a> {
         }
     }
 
+    #[inline]
     pub fn covers(&self, key: &[u8]) -> bool {
-        (self.low.is_empty() || self.low <= key) && self.high.is_none_or(|high| key < high)
+        compare(self.low, key).is_le() && self.high.is_none_or(|high| compare(key, high).is_lt())
     }
 
     /// How many leading bytes all keys of the span share.
@@ -238,7 +243,7 @@ impl Header {
 /// A view of a page that holds a node.
 #[derive(Clone, Copy)]
 pub(super) struct Node<'a> {
-    tree: &'a Tree,
+    pub tree: &'a Tree,
     page: &'a [u8],
     slots: &'a [[u8; SLOT_BYTES]],
     header: Header,
@@ -248,7 +253,7 @@ pub(super) struct Node<'a> {
 
 impl<'a> Node<'a> {
     /// `None` if the page holds something else.
-    #[inline]
+    #[inline(always)]
     pub fn parse(tree: &'a Tree, number: u32, page: &'a [u8]) -> Option<Self> {
         let header = Header::decode(page)?;
         let (low, rest) = page[HEADER_BYTES..].split_at(header.low_bytes);
@@ -273,21 +278,16 @@ impl<'a> Node<'a> {
         self.slots.len()
     }
 
-    /// The room between the slots and the cells.
-    pub fn gap(&self) -> usize {
-        self.header.gap()
-    }
-
     /// The size that rebuilding would leave.
     pub fn used(&self) -> usize {
-        PAYLOAD_SIZE - self.gap() - self.header.garbage
+        PAYLOAD_SIZE - self.header.gap() - self.header.garbage
     }
 
     pub fn damaged(&self, what: &str) -> Error {
         self.tree.damaged(self.number, what)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn entry(&self, index: usize) -> Result<Entry<'a>> {
         let decode = || {
             let slot = Slot::decode(self.slots.get(index)?);
@@ -327,7 +327,7 @@ impl<'a> Node<'a> {
         let mut end = first + ties;
         while first < end {
             let index = first.midpoint(end);
-            match self.entry(index)?.key.cmp(key) {
+            match compare(self.entry(index)?.key, key) {
                 Ordering::Less => first = index + 1,
                 Ordering::Equal => return Ok(Position { index, found: true }),
                 Ordering::Greater => end = index,
@@ -345,6 +345,29 @@ impl<'a> Node<'a> {
         found.then(|| self.entry(index)).transpose()
     }
 
+    /// Reads the ends of the cell that `key` probably has, and nothing that depends on them. The
+    /// misses of several such calls then overlap.
+    #[inline]
+    pub fn prefetch_cell(&self, key: &[u8]) {
+        let wanted = head(key, self.header.prefix);
+        let index = (self.slots).partition_point(|slot| Slot::decode(slot).head < wanted);
+        let cell = self.slots.get(index).map(|slot| Slot::decode(slot).cell());
+        if let Some(cell) = cell.and_then(|cell| self.page.get(cell)) {
+            let ends = [0, cell.len() / 2, cell.len().saturating_sub(1)];
+            std::hint::black_box(ends.map(|at| cell.get(at).copied()));
+        }
+    }
+
+    /// Where in the page the value of entry `index` is, if `new` has its key and fits just there.
+    #[inline]
+    pub fn place_to_overwrite(&self, index: usize, new: Entry<'_>) -> Option<usize> {
+        let slot = Slot::decode(self.slots.get(index)?);
+        let old = self.entry(index).ok()?;
+        let fits =
+            !old.chained && old.value.len() == new.value.len() && compare(old.key, new.key).is_eq();
+        fits.then(|| slot.cell().end - new.value.len())
+    }
+
     /// Where the node has a cell for just this entry, if it does.
     pub fn offset_of(&self, entry: Entry<'_>) -> Option<usize> {
         let Position { index, found } = self.search(entry.key).ok()?;
@@ -352,12 +375,21 @@ impl<'a> Node<'a> {
     }
 
     /// How many entries sort before `key`, which may be any key at all.
-    pub fn rank(&self, key: &[u8]) -> Result<usize> {
+    fn rank(&self, key: &[u8]) -> Result<usize> {
         if self.span.covers(key) {
             Ok(self.search(key)?.index)
         } else {
             Ok(if key < self.span.low { 0 } else { self.len() })
         }
+    }
+
+    /// Where the entries that are in `range` start and end.
+    pub fn ranks(&self, range: &KeyRange) -> Result<Range<usize>> {
+        let past = range
+            .to
+            .as_ref()
+            .map_or(Ok(self.len()), |to| self.rank(to))?;
+        Ok(self.rank(&range.from)?..past)
     }
 
     /// Every entry, after checking all that a node promises about itself.
@@ -413,7 +445,9 @@ impl Tree {
     #[inline]
     pub fn node<'a>(&'a self, number: u32, page: &'a [u8]) -> Result<Node<'a>> {
         Node::parse(self, number, page)
-            .filter(|node| number != ROOT || node.span.low.is_empty() && node.span.high.is_none())
+            .filter(|node| {
+                number != self.root.number() || node.span.low.is_empty() && node.span.high.is_none()
+            })
             .ok_or_else(|| self.damaged(number, "is not the node that it should be"))
     }
 }
@@ -509,6 +543,26 @@ impl Cursor {
         }
         header.store_counts(page)
     }
+}
+
+#[inline]
+fn is_leaf(page: &[u8]) -> bool {
+    page[..2] == [KIND, 0]
+}
+
+/// Whether the page is a leaf whose last write was a durable one.
+#[inline]
+pub(super) fn is_marked(page: &[u8]) -> bool {
+    page[MARK_AT] != 0 && is_leaf(page)
+}
+
+/// Sets [`is_marked`], if the page is a leaf.
+#[inline]
+pub(super) fn set_mark(page: &mut PageMut<'_>, mark: bool) -> Result<()> {
+    if is_leaf(page) && is_marked(page) != mark {
+        page.write(MARK_AT, &[mark.into()])?;
+    }
+    Ok(())
 }
 
 #[cfg(feature = "archive")]

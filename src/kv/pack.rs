@@ -77,7 +77,12 @@ pub(super) enum Fill {
     Even,
     /// Keys are arriving in order, so the left node will get no more.
     Left,
+    /// The left node gets all that it can, but for some room for the next few keys.
+    Packed,
 }
+
+/// The size of a node that a compaction has filled.
+pub(super) const PACKED: usize = PAYLOAD_SIZE * 15 / 16;
 
 /// One side of a split.
 #[derive(Clone, Copy)]
@@ -113,6 +118,7 @@ pub(super) fn split<'a>(
     let total: usize = entries.iter().map(Entry::bytes).sum();
     let goal = match fill {
         Fill::Even => total / 2,
+        Fill::Packed => PACKED,
         Fill::Left if span.level == 0 => PAYLOAD_SIZE,
         // Some room, or the first split of any leaf would run all the way up.
         Fill::Left => PAYLOAD_SIZE * 7 / 8,

@@ -1,10 +1,12 @@
 //! Adding and removing entries, with the splits and merges that follow in the same change.
 
+use std::cmp::Ordering;
+
 use super::change::{Abort, Attempt, LockedPage, TreeChange};
 use super::descend::Target;
 use super::node::{Entry, Node, Position, Span};
 use super::pack::{self, Fill, Half};
-use super::tree::{HEADER, ROOT, Tree};
+use super::tree::{HEADER, Tree};
 use crate::{MAX_CHANGE_PAGES, PAYLOAD_SIZE, PageMut, Result};
 
 /// Past this size a node is split and not compacted, or it would be compacted at every write.
@@ -60,19 +62,8 @@ impl TreeChange<'_> {
         self.merge_if_sparse(tree, page, used)
     }
 
-    /// Splits a leaf ahead of need, if `bytes` of new entries would overfill it.
-    pub fn make_room(&mut self, tree: &Tree, page: LockedPage, bytes: usize) -> Attempt<()> {
-        let leaf = self.node(tree, page)?;
-        if leaf.len() < 2 || bytes <= leaf.gap() || leaf.used() + bytes <= COMPACTED_MAX {
-            return Ok(());
-        }
-        let copy = self[page].to_vec();
-        let node = tree.node(self.number(page), &copy)?;
-        self.split(tree, page, &node, &node.entries()?, Fill::Even)
-    }
-
     /// Makes `page` a node of these entries. It logs only what differs from the page as it is.
-    fn rewrite(
+    pub fn rewrite(
         &mut self,
         tree: &Tree,
         page: LockedPage,
@@ -98,7 +89,7 @@ impl TreeChange<'_> {
     ) -> Attempt<()> {
         let halves =
             pack::split(node.span, entries, fill).ok_or_else(|| node.damaged("is overfull"))?;
-        if node.number != ROOT {
+        if node.number != tree.root.number() {
             self.lock_header(tree)?;
             let (parent, index) = self.lock_parent(tree, node)?;
             let right = self.allocate(tree)?;
@@ -140,12 +131,11 @@ impl TreeChange<'_> {
         )
     }
 
-    /// Locks the node that points to `child`, and says which entry does. The caller holds the
-    /// header, so no pointer can go stale.
-    fn lock_parent(&mut self, tree: &Tree, child: &Node<'_>) -> Result<(LockedPage, usize)> {
-        let target = Target::At(child.span.low);
-        let (mut number, mut above) = (ROOT, u8::MAX);
-        let index = loop {
+    /// Locks the inner node that answers for `key` on `level`, unless the tree is lower. The caller
+    /// holds the header, so no pointer can go stale.
+    pub fn lock_inner(&mut self, tree: &Tree, key: &[u8], level: u8) -> Result<Option<LockedPage>> {
+        let (mut number, mut above) = (tree.root.number(), None);
+        loop {
             let shared;
             let node = match self.held(tree, number) {
                 Some(page) => self.node(tree, page)?,
@@ -154,21 +144,29 @@ impl TreeChange<'_> {
                     tree.node(number, &shared)?
                 }
             };
-            let level = node.span.level;
-            if level >= above || level <= child.span.level {
+            if above.is_some_and(|above| node.span.level + 1 != above) {
                 return Err(node.damaged("is on the wrong level"));
             }
-            let index = target.branch(&node)?;
-            let next = node.child(index)?;
-            if level - 1 > child.span.level {
-                (number, above) = (next, level);
-            } else if next == child.number && node.entry(index)?.key == child.span.low {
-                break index;
-            } else {
-                return Err(node.damaged("does not point to its child"));
+            match node.span.level.cmp(&level) {
+                Ordering::Less => return Ok(None),
+                Ordering::Equal => break,
+                Ordering::Greater => above = Some(node.span.level),
             }
-        };
-        Ok((self.lock(tree, number)?, index))
+            number = node.child(Target::At(key).branch(&node)?)?;
+        }
+        self.lock(tree, number).map(Some)
+    }
+
+    /// Locks the node that points to `child`, and says which entry does. The caller holds the header.
+    pub fn lock_parent(&mut self, tree: &Tree, child: &Node<'_>) -> Result<(LockedPage, usize)> {
+        let page = self.lock_inner(tree, child.span.low, child.span.level + 1)?;
+        let page = page.ok_or_else(|| child.damaged("is on the wrong level"))?;
+        let parent = self.node(tree, page)?;
+        let index = Target::At(child.span.low).branch(&parent)?;
+        if parent.child(index)? != child.number || parent.entry(index)?.key != child.span.low {
+            return Err(parent.damaged("does not point to its child"));
+        }
+        Ok((page, index))
     }
 
     /// Restores rule 5 for a node that has shrunk from `used_before` bytes, and saves a page if
@@ -181,7 +179,7 @@ impl TreeChange<'_> {
     ) -> Attempt<()> {
         let node = self.node(tree, page)?;
         let required = node.len() < node.span.entries_min();
-        if node.number == ROOT {
+        if node.number == tree.root.number() {
             let lone_child = required && node.span.level > 0;
             return if lone_child {
                 self.collapse_root(tree, page)
@@ -231,7 +229,9 @@ impl TreeChange<'_> {
                 } else {
                     [page, sibling]
                 };
-                return self.merge(tree, pair, parent, index.min(other));
+                return self
+                    .merge(tree, pair, parent, index.min(other), Fill::Even)
+                    .map(drop);
             }
         }
         match busy {
@@ -241,15 +241,16 @@ impl TreeChange<'_> {
         }
     }
 
-    /// Makes one node of two neighbours, or evens them out if a longer bound leaves no room for
-    /// that. Entry `index` of `parent` points to the left one.
-    fn merge(
+    /// Makes one node of two neighbours, and says whether there was room for that. If not, it shares
+    /// their entries out anew. Entry `index` of `parent` points to the left one.
+    pub fn merge(
         &mut self,
         tree: &Tree,
         pages: [LockedPage; 2],
         parent: LockedPage,
         index: usize,
-    ) -> Attempt<()> {
+        fill: Fill,
+    ) -> Attempt<bool> {
         let copies = pages.map(|page| self[page].to_vec());
         let left = tree.node(self.number(pages[0]), &copies[0])?;
         let right = tree.node(self.number(pages[1]), &copies[1])?;
@@ -269,15 +270,16 @@ impl TreeChange<'_> {
         };
         if pack::size(span, &entries) <= PAYLOAD_SIZE {
             self.rewrite(tree, pages[0], span, &entries)?;
-            self.free_node(tree, pages[1])?;
-            return self.remove(tree, parent, right_pointer);
+            self.free_page(tree, pages[1])?;
+            return self.remove(tree, parent, right_pointer).map(|()| true);
         }
         let halves =
-            pack::split(span, &entries, Fill::Even).ok_or_else(|| left.damaged("is overfull"))?;
+            pack::split(span, &entries, fill).ok_or_else(|| left.damaged("is overfull"))?;
         self.node(tree, parent)?
             .cursor(right_pointer)?
             .remove(&mut self[parent])?;
         self.distribute(tree, halves, pages, parent, index)
+            .map(|()| false)
     }
 
     /// Moves the root's only child, which a merge has just made, into the root's block.
@@ -287,7 +289,7 @@ impl TreeChange<'_> {
         let copy = self[child].to_vec();
         let node = tree.node(number, &copy)?;
         self.rewrite(tree, root, node.span, &node.entries()?)?;
-        self.free_node(tree, child)
+        self.free_page(tree, child)
     }
 }
 

@@ -1,30 +1,28 @@
-//! Scans. Their position is a key, never a page, so no split or merge can mislead them.
+//! Scans.
 
 use std::fmt;
 use std::iter::FusedIterator;
+use std::marker::PhantomData;
 
-use super::chain::Large;
-use super::descend::Target;
-use super::entries::Entries;
-use super::node::{self, Entry, Node};
+use super::fetch::Fetcher;
+use super::keys::{End, KeyRange};
+use super::source::{Source, Via};
+use super::transaction::Progress;
 use super::tree::Tree;
-use crate::{Backend, Block, PAYLOAD_SIZE, PageRef, Result};
-
-/// How many bytes a scan copies at first. Each later fetch takes half of all that it has copied,
-/// or the rest of a leaf if that is more, so that a scan which is dropped early has wasted little.
-const FETCH_FIRST: usize = 2 << 10;
-const FETCH_MAX: usize = 256 << 10;
-
-/// The least key that sorts after `key`.
-pub(super) fn just_after(key: &[u8]) -> Vec<u8> {
-    [key, &[0]].concat()
-}
+use crate::{Backend, Result};
 
 /// The entries of a range of keys, from either end.
 ///
 /// A scan holds no lock between calls, so the map may be written meanwhile, from this thread too.
-/// It gives every key that was there throughout, once and in order. It reads ahead and is no
-/// snapshot: a write made since it began may or may not show. After an error it ends.
+/// After an error it ends. What it sees depends on its [`Source`]:
+///
+/// - Through a view, the map as of the view's moment.
+/// - In a transaction, the map with all the transaction's writes so far.
+/// - Otherwise every key that was there throughout, once and in order. It reads ahead, so a write
+///   made since it began may or may not show.
+///
+/// It does not borrow its map. One that is given a [`View`](crate::View) or a
+/// [`Store`](crate::Store) of its own borrows nothing, and can be sent to another thread.
 ///
 /// ```
 /// # let dir = tempfile::tempdir().unwrap();
@@ -45,43 +43,28 @@ pub(super) fn just_after(key: &[u8]) -> Vec<u8> {
 /// # Ok::<(), millpond::Error>(())
 /// ```
 #[must_use = "a scan reads nothing until it is iterated"]
-pub struct Scan<'a> {
-    tree: &'a Tree,
-    backend: &'a Backend,
-    /// The keys not fetched yet are `from..to`, unless `exhausted`.
-    from: Vec<u8>,
-    to: Option<Vec<u8>>,
-    exhausted: bool,
-    /// Entries fetched at each [`End`], in the order in which that end gives them.
-    fetched: [Entries; 2],
-    fetch_bytes: usize,
-    copied_bytes: usize,
+pub struct Scan<'a, S = &'a Backend> {
+    source: S,
+    fetcher: Fetcher,
+    /// Only in a transaction, from the first step on.
+    progress: Option<Box<Progress>>,
+    _borrow: PhantomData<&'a ()>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum End {
-    Front,
-    Back,
-}
-
-impl<'a> Scan<'a> {
-    pub(super) fn new(
-        tree: &'a Tree,
-        backend: &'a Backend,
-        from: Vec<u8>,
-        to: Option<Vec<u8>>,
-    ) -> Self {
-        let exhausted = to.as_ref().is_some_and(|to| from >= *to);
+impl<S: Source> Scan<'_, S> {
+    pub(super) fn new(tree: &Tree, source: S, range: KeyRange) -> Self {
         Scan {
-            tree,
-            backend,
-            from,
-            to,
-            exhausted,
-            fetched: Default::default(),
-            fetch_bytes: FETCH_FIRST,
-            copied_bytes: 0,
+            source,
+            fetcher: Fetcher::new(tree, range),
+            progress: None,
+            _borrow: PhantomData,
         }
+    }
+
+    /// Gives every value as empty, which spares reading the large ones.
+    pub fn keys_only(mut self) -> Self {
+        self.fetcher.keys_only = true;
+        self
     }
 
     /// Like `next`, but lends the key and value instead of allocating them.
@@ -98,148 +81,36 @@ impl<'a> Scan<'a> {
 
     #[inline]
     fn step(&mut self, end: End) -> Result<Option<(&[u8], &[u8])>> {
-        while self.fetched[end as usize].is_empty() && !self.exhausted {
-            if let Err(error) = self.fetch(end) {
-                (self.exhausted, self.fetched) = (true, Default::default());
-                return Err(error);
-            }
+        if (self.fetcher.must_fetch(end) || self.progress.is_some())
+            && let Err(error) = self.prepare(end)
+        {
+            self.progress = None;
+            self.fetcher.restart(None);
+            return Err(error);
         }
-        let [front, back] = &mut self.fetched;
-        let (near, far) = if end == End::Front {
-            (front, back)
-        } else {
-            (back, front)
-        };
-        Ok(near
-            .pop_front()
-            .or_else(|| far.pop_back())
-            .map(|entry| (entry.key, entry.value)))
+        Ok(self.fetcher.pop(end))
+    }
+
+    fn prepare(&mut self, end: End) -> Result<()> {
+        let (fetcher, progress) = (&mut self.fetcher, &mut self.progress);
+        self.source.route(|route| match route.0 {
+            Via::Backend(backend) => {
+                while fetcher.must_fetch(end) {
+                    fetcher.fetch(backend, end)?;
+                }
+                fetcher.promised.make_durable(backend)
+            }
+            Via::Transaction(transaction) => transaction.advance(fetcher, progress, end),
+        })
     }
 
     fn step_owned(&mut self, end: End) -> Option<<Self as Iterator>::Item> {
         let entry = self.step(end).transpose()?;
         Some(entry.map(|(key, value)| (key.to_vec(), value.to_vec())))
     }
-
-    fn target(&self, end: End) -> Target<'_> {
-        match end {
-            End::Front => Target::At(&self.from),
-            End::Back => Target::Before(self.to.as_deref()),
-        }
-    }
-
-    fn fetch(&mut self, end: End) -> Result<()> {
-        let (tree, backend) = (self.tree, self.backend);
-        self.fetched[end as usize].clear();
-        self.fetched[end as usize].reserve(self.fetch_bytes);
-        let mut following = Vec::new();
-        let pointer = tree.descend(backend, self.target(end), |parent, index| {
-            following = self.following(end, parent, index)?;
-            Ok(())
-        })?;
-        let page = tree.read(backend, pointer.to)?;
-        node::prefetch_slots(&page);
-        if !self.copy_leaf(end, page)? {
-            return tree.confirm_stale(backend, pointer);
-        }
-        if !following.is_empty() && self.wants_more(end) {
-            // These are only guesses. The next descent finds out what a wrong one meant.
-            for page in backend.stream(following).map_while(Result::ok) {
-                if !self.copy_leaf(end, page)? || !self.wants_more(end) {
-                    break;
-                }
-            }
-        }
-        self.copied_bytes += self.fetched[end as usize].bytes();
-        self.fetch_bytes = (self.copied_bytes / 2).clamp(PAYLOAD_SIZE, FETCH_MAX);
-        Ok(())
-    }
-
-    fn wants_more(&self, end: End) -> bool {
-        !self.exhausted && self.fetched[end as usize].bytes() < self.fetch_bytes
-    }
-
-    /// The leaves that this fetch will want after child `index` of `parent`.
-    fn following(&self, end: End, parent: &Node<'_>, index: usize) -> Result<Vec<Block>> {
-        let most = (self.fetch_bytes / PAYLOAD_SIZE).saturating_sub(1);
-        if most == 0 {
-            return Ok(Vec::new());
-        }
-        let (first, past) = self.ranks(parent)?;
-        let block = |index| parent.child(index).map(|number| self.tree.block(number));
-        match end {
-            End::Front => (index + 1..past).take(most).map(block).collect(),
-            End::Back => (first.saturating_sub(1)..index)
-                .rev()
-                .take(most)
-                .map(block)
-                .collect(),
-        }
-    }
-
-    /// Where the entries of `node` that are yet to be fetched start and end.
-    fn ranks(&self, node: &Node<'_>) -> Result<(usize, usize)> {
-        let past = self
-            .to
-            .as_ref()
-            .map_or(Ok(node.len()), |to| node.rank(to))?;
-        Ok((node.rank(&self.from)?, past))
-    }
-
-    /// Fetches from `page` and narrows the range. False if that is not the next leaf.
-    fn copy_leaf(&mut self, end: End, page: PageRef<'_>) -> Result<bool> {
-        let (tree, backend) = (self.tree, self.backend);
-        let Some(leaf) = tree.node_for(self.target(end), 0, page.block().number(), &page) else {
-            return Ok(false);
-        };
-        let (first, past) = self.ranks(&leaf)?;
-        let mut indexes = first..past;
-        let fetched = &mut self.fetched[end as usize];
-        let mut last: Option<&[u8]> = None;
-        while fetched.bytes() < self.fetch_bytes
-            && let Some(index) = if end == End::Front {
-                indexes.next()
-            } else {
-                indexes.next_back()
-            }
-        {
-            let entry = leaf.entry(index)?;
-            let in_order = match (end, last) {
-                (End::Front, None) => *self.from <= *entry.key,
-                (End::Front, Some(last)) => last < entry.key,
-                (End::Back, _) => last
-                    .or(self.to.as_deref())
-                    .is_none_or(|last| entry.key < last),
-            };
-            if !in_order {
-                return Err(leaf.damaged("has keys out of order"));
-            }
-            last = Some(entry.key);
-            match Large::of(&leaf, entry)? {
-                None => fetched.push(entry),
-                Some(large) => {
-                    fetched.push(Entry::inline(entry.key, &[]));
-                    large.read(tree, backend, |piece| fetched.extend_last(piece))?;
-                }
-            }
-        }
-        if last.is_some_and(|last| !leaf.span.covers(last)) {
-            return Err(leaf.damaged("has a key outside its range"));
-        }
-
-        let stopped_at = last.filter(|_| !indexes.is_empty());
-        match (end, stopped_at, leaf.span.high) {
-            (End::Front, Some(last), _) => self.from = just_after(last),
-            (End::Front, None, Some(high)) => high.clone_into(&mut self.from),
-            (End::Front, None, None) => self.exhausted = true,
-            (End::Back, _, _) => self.to = Some(stopped_at.unwrap_or(leaf.span.low).to_vec()),
-        }
-        self.exhausted |= self.to.as_ref().is_some_and(|to| self.from >= *to);
-        Ok(true)
-    }
 }
 
-impl Iterator for Scan<'_> {
+impl<S: Source> Iterator for Scan<'_, S> {
     type Item = Result<(Vec<u8>, Vec<u8>)>;
 
     fn next(&mut self) -> Option<Self::Item> {
@@ -247,19 +118,19 @@ impl Iterator for Scan<'_> {
     }
 }
 
-impl DoubleEndedIterator for Scan<'_> {
+impl<S: Source> DoubleEndedIterator for Scan<'_, S> {
     fn next_back(&mut self) -> Option<Self::Item> {
         self.step_owned(End::Back)
     }
 }
 
-impl FusedIterator for Scan<'_> {}
+impl<S: Source> FusedIterator for Scan<'_, S> {}
 
-impl fmt::Debug for Scan<'_> {
+impl<S> fmt::Debug for Scan<'_, S> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter
             .debug_struct("Scan")
-            .field("map", &self.tree.relation.name())
+            .field("map", &self.fetcher.tree.relation.name())
             .finish_non_exhaustive()
     }
 }

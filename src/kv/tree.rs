@@ -3,8 +3,8 @@
 use crate::{Backend, Block, Error, ErrorKind, PageRef, Relation, Result};
 
 pub(super) const HEADER: u32 = 0;
-pub(super) const LANES: u32 = 16;
-pub(super) const ROOT: u32 = 1 + LANES;
+/// Where a new map has its root.
+pub(super) const ROOT: u32 = 1;
 
 /// A relation that holds a map.
 #[derive(Clone, Debug)]
@@ -15,9 +15,9 @@ pub(super) struct Tree {
 }
 
 impl Tree {
-    pub fn new(relation: Relation) -> Tree {
+    pub fn new(relation: Relation, root: u32) -> Tree {
         Tree {
-            root: relation.block(ROOT),
+            root: relation.block(root),
             relation,
         }
     }
@@ -37,13 +37,34 @@ impl Tree {
             .with_block(number)
     }
 
-    /// A map never shrinks, so a block that it names and that cannot be had is damage.
+    /// A block that cannot be had is damage, if it is named by a page that the caller holds.
     #[cold]
     pub fn as_damage(&self, number: u32, error: Error) -> Error {
         match error.kind() {
             ErrorKind::PastEnd => self.damaged(number, "is named but lies past the end"),
-            ErrorKind::BlockInUse => self.damaged(number, "is in use but counted as new"),
+            ErrorKind::StaleHandle => self.as_gone(error),
             _ => error,
+        }
+    }
+
+    /// Names the map in an error that says that it is no more.
+    #[cold]
+    pub fn as_gone(&self, error: Error) -> Error {
+        if error.kind() != ErrorKind::StaleHandle {
+            return error;
+        }
+        let name = self.relation.name();
+        Error::new(error.kind(), format!("cannot use map {name:?}: {error}")).with_relation(name)
+    }
+
+    /// Passes on a page that was named by one which the caller no longer holds. The map may have
+    /// shrunk since.
+    #[inline(always)]
+    pub fn if_there<P>(&self, page: Result<P>) -> Result<Option<P>> {
+        match page {
+            Ok(page) => Ok(Some(page)),
+            Err(error) if error.kind() == ErrorKind::PastEnd => Ok(None),
+            Err(error) => Err(self.as_gone(error)),
         }
     }
 

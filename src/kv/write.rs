@@ -1,171 +1,127 @@
-//! The one path that every write takes: lock the leaves, test the conditions, apply, flush.
+//! The one path that every write takes: lock the leaves, test the conditions, apply, flush. One
+//! that is too large for that locks its maps instead.
 
-use std::time::Duration;
-
-use super::chain::{self, Chain, Large};
-use super::change::{self, Attempt, LockedPage, TreeChange};
-use super::limits::{check_key, check_value};
-use super::node::{Entry, Node};
+use super::chain::Chain;
+use super::change::{self, Attempt, TreeChange};
+use super::durability::{Durability, Promised};
+use super::limits::{MAX_BATCH_BYTES, MAX_BATCH_KEYS, MAX_BATCH_MAPS};
+use super::long;
 use super::stage::{Lane, STEP_PAGES};
-use super::tree::Tree;
+use super::step::{Step, Verdict};
 use crate::{Backend, Error, ErrorKind, Lsn, Result};
-
-/// How often a batch that needs too many pages at once splits its leaves and tries again.
-const SPLIT_ROUNDS_MAX: usize = 4;
-/// Writers that keep the lock order can still meet a cycle through a stale pointer, a check or a
-/// copy, and letting go of everything ends it. One that keeps coming back runs through a lock of
-/// the caller's own.
-const DEADLOCKS_MAX: usize = 1000;
-
-/// When a write reaches the disk. It is atomic, and visible on return, either way.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Durability {
-    /// Before the call returns. Concurrent writers share their syncs.
-    #[default]
-    Immediate,
-    /// Within `wal_flush_delay`, or at [`Store::flush`](crate::Store::flush) or the backend's
-    /// next durable write, even one that changes nothing. It survives its process's death, but a
-    /// crash of the machine or of the whole group may undo the newest writes.
-    Deferred,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Action<V> {
-    /// The key must have this value, or be absent.
-    Expect(Option<V>),
-    Put(V),
-    Delete,
-}
-
-#[derive(Clone, Copy)]
-pub(super) struct Step<'a> {
-    pub tree: &'a Tree,
-    pub key: &'a [u8],
-    pub action: Action<&'a [u8]>,
-}
-
-impl<'a> Step<'a> {
-    pub fn value(&self) -> Option<&'a [u8]> {
-        match self.action {
-            Action::Put(value) => Some(value),
-            _ => None,
-        }
-    }
-
-    fn chain_pages(&self) -> usize {
-        self.value()
-            .map_or(0, |value| chain::pages_for(self.key, value))
-    }
-
-    /// The most room that it takes in its leaf.
-    fn leaf_bytes(&self) -> usize {
-        match self.value() {
-            None => 0,
-            Some(_) if self.chain_pages() > 0 => {
-                Entry::chained(self.key, &[0; Large::BYTES]).bytes()
-            }
-            Some(value) => Entry::inline(self.key, value).bytes(),
-        }
-    }
-}
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Effect {
-    /// A condition failed, and nothing was written.
-    Refused,
+    /// The condition with this number failed, and nothing was written.
+    Refused(usize),
     Applied {
         /// Whether any write met an earlier value.
         displaced: bool,
     },
 }
 
-/// What to do about a refusal by the page API, before the next attempt.
-enum Retry {
-    /// The change needed too many pages at once, so split its leaves beforehand.
-    AfterSplitting,
-    /// Letting go of every page has ended a deadlock.
-    AtOnce,
-    /// One of the maps is being copied.
-    AfterPause,
+/// Steps that take effect at one instant.
+#[derive(Clone, Copy)]
+pub(super) struct Write<'a> {
+    /// In the lock order.
+    pub steps: &'a [Step<'a>],
+    pub durability: Durability,
+    /// One more test, made while all that the steps name is locked. Its error ends the write.
+    pub confirm: &'a dyn Fn() -> Result<()>,
 }
 
-/// The retries that one write has used.
-#[derive(Default)]
-struct Retries {
-    splits: usize,
-    deadlocks: usize,
-}
-
-impl Retries {
-    /// Gives the error back if trying again cannot help.
-    fn after(&mut self, error: Error) -> Result<Retry> {
-        match error.kind() {
-            ErrorKind::TooLarge if self.splits < SPLIT_ROUNDS_MAX => {
-                self.splits += 1;
-                Ok(Retry::AfterSplitting)
-            }
-            ErrorKind::Deadlock if self.deadlocks < DEADLOCKS_MAX => {
-                self.deadlocks += 1;
-                Ok(Retry::AtOnce)
-            }
-            ErrorKind::Busy => Ok(Retry::AfterPause),
-            _ => Err(error),
+impl<'a> Write<'a> {
+    pub fn new(steps: &'a [Step<'a>], durability: Durability) -> Self {
+        Write {
+            steps,
+            durability,
+            confirm: &|| Ok(()),
         }
     }
-}
 
-/// Carries out `steps`, which are sorted by map and key, as one change.
-pub(super) fn run(backend: &Backend, steps: &[Step<'_>], durability: Durability) -> Result<Effect> {
-    for step in steps {
-        check_key(step.key)?;
-        step.value().map_or(Ok(()), check_value)?;
-    }
-    let mut retries = Retries::default();
-    let mut outcome = attempt(backend, steps);
-    let (effect, lsn) = loop {
-        let prepared = match outcome {
-            Ok(done) => break done,
-            Err(error) => match retries.after(error)? {
-                Retry::AfterSplitting => split_ahead(backend, steps),
-                Retry::AtOnce => Ok(()),
-                Retry::AfterPause => {
-                    std::thread::sleep(Duration::from_millis(1));
-                    Ok(())
-                }
-            },
+    pub fn run(self, backend: &Backend) -> Result<Effect> {
+        self.steps.iter().try_for_each(Step::check_limits)?;
+        let short = self
+            .may_be_short()
+            .then(|| change::persist(|| self.short(backend)));
+        let (effect, lsn) = match short {
+            Some(Err(error)) if !self.was_too_large(&error) => return Err(error),
+            Some(Ok(done)) => done,
+            _ => change::persist(|| self.long(backend))?,
         };
-        outcome = prepared.and_then(|()| attempt(backend, steps));
-    };
-    match durability {
-        // Bulk-loaded pages have no LSN, and the record that names their map may be unflushed.
-        Durability::Immediate if lsn == Lsn::ZERO => backend.store().flush()?,
-        // Even with nothing written, this covers the values that the effect rests on, and the
-        // backend's deferred writes to any map.
-        Durability::Immediate => backend.flush(backend.last_commit())?,
-        Durability::Deferred => {}
+        match self.durability {
+            // Bulk-loaded pages have no LSN, and the record that names their map may be unflushed.
+            Durability::Immediate if lsn == Lsn::ZERO => backend.store().flush()?,
+            // Even with nothing written, this covers the values that the effect rests on, and the
+            // backend's deferred writes to any map.
+            Durability::Immediate => backend.flush(lsn.max(backend.last_commit()))?,
+            Durability::Deferred => {}
+        }
+        Ok(effect)
     }
-    Ok(effect)
-}
 
-fn attempt(backend: &Backend, steps: &[Step<'_>]) -> Result<(Effect, Lsn)> {
-    let staged = Staged::write(backend, steps)?;
-    change::commit(backend, |change| {
-        let leaves: Vec<LockedPage> = steps
+    fn by_map(self) -> impl Iterator<Item = &'a [Step<'a>]> {
+        self.steps.chunk_by(|a, b| a.tree.root == b.tree.root)
+    }
+
+    fn may_be_short(self) -> bool {
+        let bytes: usize = self
+            .steps
             .iter()
-            .map(|step| change.lock_leaf(step.tree, step.key))
-            .collect::<Result<_>>()?;
-        for (step, &leaf) in steps.iter().zip(&leaves) {
-            if let Action::Expect(expected) = step.action
-                && !holds(backend, step, &change.node(step.tree, leaf)?, expected)?
-            {
-                return Ok(Effect::Refused);
+            .filter_map(Step::value)
+            .map(<[u8]>::len)
+            .sum();
+        bytes <= MAX_BATCH_BYTES && self.by_map().count() <= MAX_BATCH_MAPS
+    }
+
+    fn was_too_large(self, error: &Error) -> bool {
+        // A long change would need as many frames for a single key.
+        error.kind() == ErrorKind::TooLarge
+            || (error.kind() == ErrorKind::PoolExhausted && self.steps.len() > 2)
+    }
+
+    fn short(self, backend: &Backend) -> Result<(Effect, Lsn)> {
+        let staged = Staged::write(backend, self.steps)?;
+        change::commit(backend, self.durability, |change| {
+            self.attempt(change, &staged)
+        })
+    }
+
+    fn attempt(self, change: &mut TreeChange<'_>, staged: &Staged<'_>) -> Attempt<Effect> {
+        let (mut leaves, mut failed) = (Vec::with_capacity(self.steps.len()), None);
+        for step in self.steps {
+            let mut leaf = change.lock_leaf(step.tree, step.key)?;
+            leaves.push(leaf);
+            loop {
+                if change.len() > MAX_BATCH_KEYS {
+                    return Err(Error::new(ErrorKind::TooLarge, "too many leaves to lock").into());
+                }
+                if step.is_write() {
+                    break;
+                }
+                match step.test(change.backend, &change.node(step.tree, leaf)?)? {
+                    Verdict::GoesOn(key) => leaf = change.lock_leaf(step.tree, &key)?,
+                    Verdict::Holds => break,
+                    Verdict::Fails => {
+                        failed = Some(step.number.min(failed.unwrap_or(usize::MAX)));
+                        break;
+                    }
+                }
+            }
+            // No condition has a lower number. A range has this one, since it stops locking when it fails.
+            if failed == Some(0) {
+                break;
             }
         }
+        if let Some(number) = failed {
+            return Ok(Effect::Refused(number));
+        }
+        (self.confirm)()?;
         let mut displaced = false;
-        for (index, (step, &leaf)) in steps.iter().zip(&leaves).enumerate() {
-            if !matches!(step.action, Action::Expect(_)) {
-                displaced |= apply(change, step, leaf, staged.chain(index))?;
+        for (index, (step, &leaf)) in self.steps.iter().zip(&leaves).enumerate() {
+            if step.is_write() {
+                let leaf = change.leaf_now(step.tree, step.key, leaf)?;
+                displaced |= step.apply(change, leaf, staged.chain(index))?;
             }
         }
         staged
@@ -173,66 +129,29 @@ fn attempt(backend: &Backend, steps: &[Step<'_>]) -> Result<(Effect, Lsn)> {
             .iter()
             .try_for_each(|lane| lane.hand_over(change))?;
         Ok(Effect::Applied { displaced })
-    })
-}
-
-/// Whether the step's key has the `expected` value in `leaf`.
-fn holds(
-    backend: &Backend,
-    step: &Step<'_>,
-    leaf: &Node<'_>,
-    expected: Option<&[u8]>,
-) -> Result<bool> {
-    let found = leaf.get(step.key)?;
-    let (Some(entry), Some(expected)) = (found, expected) else {
-        return Ok(found.is_none() && expected.is_none());
-    };
-    match Large::of(leaf, entry)? {
-        None => Ok(entry.value == expected),
-        Some(large) if large.len != expected.len() => Ok(false),
-        Some(large) => {
-            let mut rest = Some(expected);
-            large.read(step.tree, backend, |piece| {
-                rest = rest.and_then(|rest| rest.strip_prefix(piece))
-            })?;
-            Ok(rest.is_some())
-        }
     }
-}
 
-/// Puts or deletes, and says whether the key was there.
-fn apply(
-    change: &mut TreeChange<'_>,
-    step: &Step<'_>,
-    locked: LockedPage,
-    staged: Option<Chain>,
-) -> Attempt<bool> {
-    let Step { tree, key, .. } = *step;
-    let page = change.leaf_now(tree, key, locked)?;
-    let leaf = change.node(tree, page)?;
-    let position = leaf.search(key)?;
-    if position.found
-        && let Some(old) = Large::of(&leaf, leaf.entry(position.index)?)?
-    {
-        change.free_chain(tree, old.chain)?;
-    }
-    match step.value() {
-        None if position.found => change.remove(tree, page, position)?,
-        None => {}
-        Some(value) if step.chain_pages() == 0 => {
-            change.put(tree, page, position, Entry::inline(key, value))?
-        }
-        Some(value) => {
-            let chain = staged.map_or_else(|| change.write_chain(tree, value), Ok)?;
-            let pointer = Large {
-                chain,
-                len: value.len(),
+    fn long(self, backend: &Backend) -> Result<(Effect, Lsn)> {
+        // A view must refuse this as it does a short write.
+        drop(backend.change()?);
+        let relations: Vec<_> = self.by_map().map(|steps| &steps[0].tree.relation).collect();
+        let long = backend.long_change(&relations)?;
+        let (writes, mut conditions): (Vec<_>, Vec<_>) =
+            self.steps.iter().copied().partition(Step::is_write);
+        conditions.sort_by_key(|step| step.number);
+        let mut promised = Promised::default();
+        for step in conditions {
+            if !long::test(&long, &step, &mut promised)? {
+                promised.make_durable(backend)?;
+                return Ok((Effect::Refused(step.number), Lsn::ZERO));
             }
-            .encode();
-            change.put(tree, page, position, Entry::chained(key, &pointer))?;
         }
+        let displaced = long::apply(&long, &writes)?;
+        (self.confirm)()?;
+        let lsn = long.commit()?;
+        promised.make_durable(backend)?;
+        Ok((Effect::Applied { displaced }, lsn))
     }
-    Ok(position.found)
 }
 
 /// The large values of some steps, written ahead if they are too much for one change.
@@ -253,7 +172,7 @@ impl<'a> Staged<'a> {
             let Some(value) = step.value().filter(|_| step.chain_pages() > 0) else {
                 continue;
             };
-            let lane = match staged.lanes.pop_if(|lane| lane.tree.root == step.tree.root) {
+            let mut lane = match staged.lanes.pop_if(|lane| lane.tree.root == step.tree.root) {
                 Some(lane) => lane,
                 None => Lane::claim(step.tree, backend)?,
             };
@@ -269,20 +188,4 @@ impl<'a> Staged<'a> {
             .find(|(index, _)| *index == step)
             .map(|&(_, chain)| chain)
     }
-}
-
-/// Splits, each in a change of its own, the leaves that `steps` would overfill.
-fn split_ahead(backend: &Backend, steps: &[Step<'_>]) -> Result<()> {
-    for &Step { tree, key, .. } in steps {
-        change::commit(backend, |change| {
-            let page = change.lock_leaf(tree, key)?;
-            let leaf = change.node(tree, page)?;
-            let arriving = steps
-                .iter()
-                .filter(|step| step.tree.root == tree.root && leaf.span.covers(step.key));
-            let bytes = arriving.map(Step::leaf_bytes).sum();
-            change.make_room(tree, page, bytes)
-        })?;
-    }
-    Ok(())
 }

@@ -57,6 +57,10 @@ impl PoolHandle {
         {
             return false;
         }
+        // Before the clock is read, which takes longer than a hit.
+        if let Some(resident) = segment.table().find(tag) {
+            return !segment.frame(resident).state().is_valid();
+        }
         // Looking ahead is never worth a wait for a frame.
         let fetch = Fetch {
             ring,

@@ -2,8 +2,8 @@
 
 use std::fs;
 
-use crate::common::Scratch;
 use crate::common::program::{MILLPOND, Run};
+use crate::common::{Scratch, Signal, wait_until};
 use crate::damage::{ROOT, overwrite};
 use crate::{Pond, key, noise, pairs};
 
@@ -175,10 +175,58 @@ fn verify_checks_the_trees() {
     overwrite(&pond, &map, ROOT + 5, 0, b"?");
     let report = run(&pond.scratch, "verify store", "").ends(1, &[]);
     assert!(
-        ["\"users\"", "block 20", "block 22"]
+        ["\"users\"", "block 4", "block 6"]
             .iter()
             .all(|part| report.contains(part)),
         "{report}"
     );
     run(&pond.scratch, &format!("kv get store users {:08}", 150), "").fails(&["damaged"]);
+}
+
+#[test]
+fn maps_are_listed_compacted_cleared_and_kept_from_raw_commands() {
+    let pond = Pond::new();
+    let millpond = |line: &str| run(&pond.scratch, line, "bytes");
+    let map = pond.load("users", (0..6400).map(|n| (key(n, 16), [0; 100])));
+    pond.map("empty");
+    millpond("page write store raw 0").prints("");
+    let listed = serde_json::json!({ "maps": [{ "name": "empty" }, { "name": "users" }] });
+    assert_eq!(millpond("kv list store").json(), listed);
+
+    millpond("truncate store users 0").fails(&["\"users\" is a key-value map", "compact"]);
+    millpond("page write store users 5").fails(&["\"users\" is a key-value map"]);
+    millpond("extend store users 300").prints("");
+    map.put(&pond.store, "large", noise(1, 50_000)).unwrap();
+    assert_eq!(map.delete_range(&pond.store, key(640, 16)..).unwrap(), 5761);
+
+    let sizes = millpond("kv compact store users").json();
+    assert_eq!(
+        (&sizes["pages_before"], &sizes["pages"]),
+        (&300.into(), &12.into())
+    );
+    assert_eq!(pond.check(&map).keys, 640);
+    millpond("kv clear store users").prints("");
+    assert_eq!(pond.check(&map).keys, 0);
+    millpond("kv clear store raw").fails(&["not a key-value map"]);
+    millpond("kv compact store missing").fails(&["\"missing\""]);
+}
+
+#[test]
+fn a_killed_load_leaves_all_of_its_file_or_none() {
+    let pond = Pond::with_pool(2 << 20);
+    let map = pond.load("map", [("old", "1")]);
+    let lines: String = (0..100_000)
+        .map(|n| format!("{n:08}\t{n:0100}\n"))
+        .collect();
+    fs::write(pond.scratch.path().join("input"), lines).unwrap();
+    let load = || pond.scratch.run(MILLPOND, "kv load store map input");
+    let evictions = || crate::common::pond::io_total(&pond.store, |io| io.evictions);
+    let before = evictions();
+    let mut first = load().spawn();
+    wait_until("the load is under way", || evictions() > before + 50);
+    first.signal(Signal::SIGKILL);
+    first.wait();
+    assert!([1, 100_001].contains(&pond.check(&map).keys));
+    load().prints("");
+    assert_eq!(pond.check(&map).keys, 100_001);
 }

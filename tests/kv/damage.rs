@@ -5,10 +5,11 @@ use millpond::archive::{Codec, Dump};
 use millpond::kv::{Batch, Durability, Map};
 use millpond::{ErrorKind, PAYLOAD_SIZE, Result};
 
+use crate::common::pond::refused;
 use crate::common::scale;
 use crate::{Pond, key, noise};
 
-pub const ROOT: u32 = 17;
+pub const ROOT: u32 = 1;
 const KEYS: usize = 150;
 const WIDTH: usize = 700;
 
@@ -183,10 +184,17 @@ fn random_damage_never_panics_or_loops() {
 fn a_cut_relation_and_a_later_format_are_told_apart() {
     let pond = Pond::new();
     let map = sample(&pond, "map");
-    pond.store.truncate(map.relation(), 30).unwrap();
+    refused(
+        pond.store.truncate(map.relation(), 14),
+        ErrorKind::InvalidInput,
+    );
+    pond.check(&map);
+    let long = pond.store.long_change(&[]).unwrap();
+    long.truncate(map.relation(), 14).unwrap();
+    long.commit().unwrap();
     assert!(!map.check(&pond.backend).unwrap().damage.is_empty());
     assert!(exercise(&pond, &map) > 0);
-    overwrite(&pond, &map, 0, 12, &[2]);
+    overwrite(&pond, &map, 0, 12, &[3]);
     assert_eq!(
         Map::open(&pond.backend, "map").unwrap_err().kind(),
         ErrorKind::Incompatible

@@ -7,7 +7,7 @@ use std::thread;
 
 use fastrand::Rng;
 use millpond::kv::Map;
-use millpond::{ErrorKind, PAGE_SIZE, PAYLOAD_SIZE};
+use millpond::{ErrorKind, PAGE_SIZE, PAYLOAD_SIZE, Store};
 
 use crate::common::pond::refused;
 use crate::common::program::MILLPOND;
@@ -17,7 +17,7 @@ use crate::{Pond, key, noise};
 
 const KEYS: usize = 8000;
 
-/// Too large for a dump to hold its header, and with a large value at every 100th key.
+/// With a large value at every 100th key.
 fn large_map(pond: &Pond) -> Map {
     let value = |n: usize| noise(n as u64, if n % 100 == 50 { 20_000 } else { 900 });
     let map = pond.load("map", (0..KEYS).map(|n| (key(n, 200), value(n))));
@@ -139,7 +139,18 @@ fn a_page_overwritten_through_the_store_is_damage_to_every_command() {
     for byte in [0, b'x'] {
         is_damage_to_every_command(|scratch, block| {
             let write = scratch.run(MILLPOND, &format!("page write store users {block}"));
-            write.input([byte; PAYLOAD_SIZE]).ok();
+            write
+                .input([byte; PAYLOAD_SIZE])
+                .refuses(1, &["\"users\" is a key-value map"]);
+            let store = Store::open(scratch.store()).unwrap();
+            let (backend, users) = (store.backend().unwrap(), store.relation("users").unwrap());
+            let change = backend.change().unwrap();
+            change
+                .page(users.block(block))
+                .unwrap()
+                .write(0, &[byte; PAYLOAD_SIZE])
+                .unwrap();
+            change.commit().unwrap();
         });
     }
 }

@@ -3,6 +3,8 @@
 // Their `main` functions are not called here.
 #![allow(dead_code)]
 
+#[path = "../../examples/async_tasks.rs"]
+mod async_tasks;
 #[path = "../../examples/queue.rs"]
 mod queue;
 #[path = "../../examples/worker_pool.rs"]
@@ -24,4 +26,12 @@ fn the_queue_keeps_its_order() {
     let mut queue = Client::start(scratch.store(), |me| queue::run(me.dir()).unwrap());
     queue.expect("372 messages passed in order through 124 slots");
     queue.finish();
+}
+
+#[test]
+fn every_async_task_gets_a_slot() {
+    let scratch = Scratch::new();
+    let mut shop = Client::start(scratch.store(), |me| async_tasks::run(me.dir()).unwrap());
+    shop.expect("5000 orders, 5000 sold");
+    shop.finish();
 }

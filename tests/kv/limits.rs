@@ -31,25 +31,11 @@ fn the_largest_entry_passes_through_the_smallest_pool() {
 }
 
 #[test]
-fn oversized_keys_values_and_batches_are_refused() {
+fn oversized_keys_and_values_are_refused() {
     let pond = Pond::new();
     let (map, backend) = (pond.map("map"), &pond.backend);
     let (long_key, long_value) = (vec![0; MAX_KEY_BYTES + 1], vec![0; MAX_VALUE_BYTES + 1]);
-    let others: Vec<_> = (0..MAX_BATCH_MAPS)
-        .map(|n| pond.map(&n.to_string()))
-        .collect();
     let batch = || Batch::new().put(&map, "first", "1").clone();
-    let [mut keys, mut writes, mut maps, mut bytes] = [(); 4].map(|()| batch());
-    for n in 0..MAX_BATCH_KEYS {
-        keys.expect_absent(&map, key(n, 4));
-        writes.delete(&map, "same");
-    }
-    others
-        .iter()
-        .for_each(|other| _ = maps.put(other, "key", "1"));
-    for n in 0..MAX_BATCH_BYTES / MAX_VALUE_BYTES {
-        bytes.put(&map, key(n, 4), &long_value[1..]);
-    }
     for result in [
         map.put(backend, &long_key, "1"),
         map.put(backend, "key", &long_value),
@@ -65,20 +51,39 @@ fn oversized_keys_values_and_batches_are_refused() {
     ] {
         refused(result, ErrorKind::TooLarge);
     }
-    for batch in [keys, writes, maps, bytes] {
-        refused(batch.commit(backend), ErrorKind::TooLarge);
-    }
-    for map in others.iter().chain([&map]) {
-        let report = pond.check(map);
-        assert_eq!(
-            (report.keys, report.pending_pages, report.free_pages),
-            (0, 0, 0)
-        );
-    }
+    let report = pond.check(&map);
+    assert_eq!(
+        (report.keys, report.pending_pages, report.free_pages),
+        (0, 0, 0)
+    );
 }
 
 #[test]
-fn the_largest_batches_commit_even_when_every_key_splits_a_leaf() {
+fn batches_too_large_for_one_change_commit() {
+    let pond = Pond::new();
+    let maps = Vec::from_iter((0..=MAX_BATCH_MAPS).map(|n| pond.map(&n.to_string())));
+    let [mut keys, mut wide, mut bytes] = [(); 3].map(|()| Batch::new());
+    for n in 0..50_000 {
+        keys.expect_absent(&maps[0], key(n, 8))
+            .put(&maps[0], key(n, 8), [1; 100]);
+    }
+    maps.iter().for_each(|map| _ = wide.put(map, "key", "1"));
+    let value = noise(1, MAX_BATCH_BYTES / 3 + 1);
+    (0..3).for_each(|n| _ = bytes.put(&maps[1], [n], &value));
+    for batch in [&keys, &wide, &bytes] {
+        assert!(batch.commit(&pond.backend).unwrap());
+    }
+    assert!(!keys.commit(&pond.backend).unwrap());
+    let counts = Vec::from_iter(maps.iter().map(|map| pond.check(map).keys));
+    assert_eq!(
+        (&counts[..2], &counts[2..]),
+        (&[50_001, 4][..], &[1; MAX_BATCH_MAPS - 1][..])
+    );
+    assert!(maps[1].get(&pond.backend, [2]).unwrap() == Some(value));
+}
+
+#[test]
+fn batches_commit_even_when_every_key_splits_a_leaf() {
     let pond = Pond::with_pool(32 << 20);
     // Full leaves under many full parents; full leaves in every map; and all keys in one leaf.
     for (case, maps, width, loaded, stride) in [

@@ -3,7 +3,9 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod anomalies;
 mod cli;
+mod compaction;
 mod concurrent;
 mod damage;
 mod dumps;
@@ -14,10 +16,13 @@ mod kills;
 mod limits;
 mod linearizable;
 mod model;
+mod serializable;
 mod space;
+mod transactions;
+mod visibility;
 mod wal_bytes;
 
-use millpond::kv::{Durability, Loader, Map, Report, Scan};
+use millpond::kv::{Durability, Loader, Map, Report, Scan, Source};
 use millpond::{Backend, Options, Store};
 
 use common::Scratch;
@@ -90,7 +95,7 @@ fn deferred(backend: &Backend, name: &str) -> Map {
 }
 
 #[track_caller]
-fn pairs(scan: Scan<'_>) -> Pairs {
+fn pairs(scan: Scan<'_, impl Source>) -> Pairs {
     scan.collect::<Result<_, _>>().unwrap()
 }
 

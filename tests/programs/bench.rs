@@ -200,6 +200,15 @@ fn puts_are_logged_under_the_default_wal_limit() {
 }
 
 #[test]
+fn a_map_is_compacted_beside_a_client() {
+    let result = run("kv-compact --keys 50000");
+    assert!(
+        number(&result["pages"]) * 2.0 < number(&result["pages_before"]),
+        "{result}"
+    );
+}
+
+#[test]
 fn a_group_is_joined_and_left_idle() {
     assert!(number(&run("join")["p50_us"]) > 0.0);
     let result = run("idle");

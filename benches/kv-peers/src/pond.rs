@@ -2,11 +2,11 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
-use millpond::kv::{Batch, Durability, Loader, Map};
+use anyhow::{Context, Result};
+use millpond::kv::{Durability, Loader, Map};
 use millpond::{Backend, IoMode, Options, PAGE_SIZE};
 
-use crate::engine::{Connection, Key, Setup, Transfer, Value, balance, consume, copy};
+use crate::engine::{Connection, Key, Setup, Transfer, Value, balance, consume, copy, rewrite};
 
 const NAME: &str = "data";
 
@@ -44,6 +44,12 @@ impl Pond {
     }
 }
 
+fn get_each(map: &Map, backend: &Backend, keys: &[Key]) -> Result<u64> {
+    keys.iter()
+        .map(|key| Ok(map.get_with(backend, key, consume)?.unwrap_or(0)))
+        .sum()
+}
+
 impl Connection for Pond {
     fn load(&mut self, entries: &mut dyn Iterator<Item = (Key, Value)>) -> Result<()> {
         let mut loader = Loader::new(self.backend.store(), NAME)?;
@@ -60,26 +66,29 @@ impl Connection for Pond {
 
     fn transfer(&mut self, transfer: &Transfer) -> Result<()> {
         let map = self.map()?;
-        loop {
-            let (mut batch, mut values) = (Batch::new(), [[0; _]; 2]);
+        self.backend.transaction(|tx| {
+            let mut values = [[0; _]; 2];
             for (key, value) in transfer.keys.iter().zip(&mut values) {
-                *value = map
-                    .get_with(&self.backend, key, copy)?
-                    .context("a key is missing")?;
-                batch.expect(map, key, *value);
+                *value = map.get_with(tx, key, copy)?.context("a key is missing")?;
             }
             transfer.apply(&mut values);
             for (key, value) in transfer.keys.iter().zip(values) {
-                batch.put(map, key, value);
+                map.put(tx, key, value)?;
             }
-            if batch.commit(&self.backend)? {
-                return Ok(());
-            }
-        }
+            Ok(())
+        })
     }
 
     fn rewrite(&mut self) -> Result<u64> {
-        bail!("a batch cannot hold every key")
+        let map = self.map()?;
+        self.backend.transaction(|tx| {
+            let (mut scan, mut count) = (map.iter(tx), 0);
+            while let Some((key, value)) = scan.next_borrowed()? {
+                map.put(tx, key, rewrite(value))?;
+                count += 1;
+            }
+            Ok(count)
+        })
     }
 
     fn balances(&mut self) -> Result<Vec<u64>> {
@@ -88,10 +97,17 @@ impl Connection for Pond {
     }
 
     fn get(&mut self, keys: &[Key]) -> Result<u64> {
-        let map = self.map()?;
-        keys.iter()
-            .map(|key| Ok(map.get_with(&self.backend, key, consume)?.unwrap_or(0)))
-            .sum()
+        get_each(self.map()?, &self.backend, keys)
+    }
+
+    fn get_in_view(&mut self, keys: &[Key]) -> Result<u64> {
+        get_each(self.map()?, &*self.backend.view()?, keys)
+    }
+
+    fn get_many(&mut self, keys: &[Key]) -> Result<u64> {
+        let mut count = 0;
+        self.map()?.get_many_with(&self.backend, keys, |_, value| count += consume(value))?;
+        Ok(count)
     }
 
     fn scan(&mut self, from: &Key, limit: usize) -> Result<u64> {

@@ -114,10 +114,7 @@ impl Cache {
 impl Workload {
     pub fn suits(&self, engine: Engine) -> bool {
         match engine {
-            Engine::Millpond => !matches!(
-                self.operation,
-                Operation::GetInView(_) | Operation::GetMany(_) | Operation::Rewrite
-            ),
+            Engine::Millpond => true,
             Engine::Lmdb => self.cache == Cache::All,
             _ => self.cache != Cache::TenthDirect && (self.durable || engine != Engine::Redb),
         }

@@ -151,6 +151,8 @@ pub enum Workload {
     KvInsert,
     /// Overwrite random keys of a map of --keys from one process, with checkpoints as by default
     KvOverwrite,
+    /// Check a map of --keys, delete nine in ten and compact it, beside a client
+    KvCompact,
     /// Read through a view beside plain reads, from one process; and open and close views
     ViewRead,
     /// update under one long view and 1,000 short ones a second, beside the same without views

@@ -17,7 +17,7 @@ use millpond::kv::{MAX_VALUE_BYTES, Map};
 use millpond::{Backend, Error, ErrorKind, Store};
 use serde_json::json;
 
-use crate::cli::format::Format;
+use crate::cli::format::{Format, Table};
 use crate::cli::target::{Target, retry};
 use formats::{Reading, Writer, Writing};
 use limits::check_sizes;
@@ -58,7 +58,7 @@ Examples:
     /// Remove a key, if it is there
     #[command(after_help = "Example:\n  millpond kv delete data users ada")]
     Delete(Keyed),
-    /// Print entries in key order
+    /// Print entries in key order, as of one moment
     #[command(after_help = "\
 Examples:
   millpond kv scan data users --from a --to n
@@ -67,8 +67,8 @@ Examples:
     Scan(Scan),
     /// Put the entries of a file, in any order
     ///
-    /// Makes the store and the map if need be. Of two entries with one key, the later wins. If a
-    /// line cannot be read, nothing is loaded.
+    /// Makes the store and the map if need be. Of two entries with one key, the later wins. All
+    /// of the file is loaded, or none of it.
     #[command(after_help = "\
 Examples:
   millpond kv load data users users.tsv
@@ -92,6 +92,39 @@ Examples:
         #[command(flatten)]
         format: Format,
     },
+    /// List the maps
+    #[command(after_help = "Example:\n  millpond kv list data --json | jq -r '.maps[].name'")]
+    List {
+        #[command(flatten)]
+        target: Target,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Remove every key of a map at once, and give the space back
+    #[command(after_help = "Example:\n  millpond kv clear data sessions")]
+    Clear(Resizing),
+    /// Pack a map's entries and give the other space back, while others use it
+    #[command(after_help = "Example:\n  millpond kv compact data events --json | jq .pages")]
+    Compact(Resizing),
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Resizing {
+    #[command(flatten)]
+    map: Named,
+    #[command(flatten)]
+    format: Format,
+}
+
+impl Resizing {
+    fn run(&self, resize: impl Fn(&Map, &Backend) -> millpond::Result<()>) -> anyhow::Result<()> {
+        let (backend, map) = self.map.open()?;
+        let before = map.relation().pages()?;
+        retry(|| resize(&map, &backend))?;
+        let pages = map.relation().pages()?;
+        let sizes = json!({ "map": self.map.map, "pages_before": before, "pages": pages });
+        self.format.confirm(&sizes)
+    }
 }
 
 #[derive(Debug, clap::Args)]
@@ -161,20 +194,23 @@ pub fn run(command: Command) -> anyhow::Result<ExitCode> {
             format.confirm(&json!({ "map": map.map, "keys": keys }))?;
         }
         Command::Info { map, format } => info(&map, &format)?,
+        Command::List { target, format } => list(&target, &format)?,
+        Command::Clear(resizing) => resizing.run(|map, backend| map.clear(backend))?,
+        Command::Compact(resizing) => resizing.run(|map, backend| map.compact(backend))?,
     }
     Ok(ExitCode::SUCCESS)
 }
 
 /// The damage in every relation that is a map.
 pub fn verify(store: &Store) -> anyhow::Result<Vec<Error>> {
-    let backend = store.backend()?;
     let mut damage = Vec::new();
     for relation in store.relations()? {
-        match retry(|| Map::open_existing(&backend, relation.name())?.check(&backend)) {
+        let view = store.view()?;
+        match retry(|| Map::open_existing(&view, relation.name())?.check(&view)) {
             Ok(report) => damage.extend(report.damage),
             Err(error) => match error.kind() {
                 // Not a map, or dropped meanwhile.
-                ErrorKind::WrongFormat | ErrorKind::NotFound | ErrorKind::StaleHandle => {}
+                ErrorKind::WrongFormat | ErrorKind::NotFound => {}
                 ErrorKind::Damaged | ErrorKind::Incompatible => damage.push(error),
                 _ => return Err(error.into()),
             },
@@ -217,7 +253,8 @@ fn get(at: &Keyed, raw: bool) -> anyhow::Result<()> {
 }
 
 fn scan(arguments: &Scan) -> anyhow::Result<()> {
-    let (backend, map) = arguments.map.open()?;
+    let view = arguments.map.target.open()?.view()?;
+    let map = Map::open_existing(&view, &arguments.map.map)?;
     let [from, to, prefix] = [&arguments.from, &arguments.to, &arguments.prefix]
         .map(|key| key.clone().map(OsString::into_vec));
     let bounds = (
@@ -225,8 +262,8 @@ fn scan(arguments: &Scan) -> anyhow::Result<()> {
         to.map_or(Bound::Unbounded, Bound::Excluded),
     );
     let mut entries = match prefix {
-        Some(prefix) => map.prefix(&backend, prefix),
-        None => map.range(&backend, bounds),
+        Some(prefix) => map.prefix(&view, prefix),
+        None => map.range(&view, bounds),
     };
     let stdout = BufWriter::with_capacity(64 << 10, io::stdout().lock());
     let mut writer = Writer::new(stdout, arguments.writing, io::stdout().is_terminal())?;
@@ -240,6 +277,14 @@ fn scan(arguments: &Scan) -> anyhow::Result<()> {
         writer.write(key, value)?;
     }
     writer.finish()
+}
+
+fn list(target: &Target, format: &Format) -> anyhow::Result<()> {
+    let names = Map::list(target.open()?)?;
+    let mut table = Table::new(1, ["NAME"]);
+    names.iter().for_each(|name| table.row([name.clone()]));
+    let maps = Vec::from_iter(names.iter().map(|name| json!({ "name": name })));
+    format.print(&json!({ "maps": maps }), table)
 }
 
 fn info(named: &Named, format: &Format) -> anyhow::Result<()> {

@@ -35,6 +35,7 @@ pub fn run(bench: &Bench) -> Result<Vec<Value>> {
         Workload::RestoreLast => restore_last::run(bench),
         Workload::KvInsert => kv::insert(bench),
         Workload::KvOverwrite => kv::overwrite(bench),
+        Workload::KvCompact => kv::compact(bench),
         Workload::ViewRead => moments::view_read(bench),
         Workload::ViewUpdate => moments::view_update(bench),
         Workload::LongChange => moments::long_change(bench),

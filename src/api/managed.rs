@@ -1,0 +1,33 @@
+//! Relations whose pages belong to one of this crate's own structures.
+
+use std::time::Duration;
+
+use super::{Backend, Relation, Store};
+use crate::{Error, ErrorKind, Fork, Result};
+
+/// What the first page of a key-value map starts with.
+pub(crate) const MAP_MAGIC: &[u8; 12] = b"millpond map";
+/// A map's writers hold its first page for much less than this.
+const PATIENCE: Duration = Duration::from_millis(250);
+
+impl Store {
+    /// Refuses to cut a map short, which would leave a tree that points to nothing.
+    pub(super) fn refuse_to_truncate_a_map(&self, relation: &Relation, pages: u64) -> Result<()> {
+        if *relation != relation.fork(Fork::Main)
+            || relation.pages().is_ok_and(|size| size <= pages)
+        {
+            return Ok(());
+        }
+        let backend = Backend::utility(self)?;
+        // A relation whose first page is damaged can still be truncated.
+        let first = backend.read_within(relation.block(0), PATIENCE);
+        if !first.is_ok_and(|page| page.starts_with(MAP_MAGIC)) {
+            return Ok(());
+        }
+        let name = relation.name();
+        let message = format!(
+            "relation {name:?} is a key-value map, which this would damage; clear or compact the map instead"
+        );
+        Err(Error::new(ErrorKind::InvalidInput, message).with_relation(name))
+    }
+}
