@@ -65,6 +65,8 @@ impl LongState {
 
     pub fn create(&self, operation: Operation<'_>, name: &str) -> Result<RelationKey> {
         let place = operation.plan_creation(name)?;
+        // Its handle can reach other backends, and nothing of theirs would be logged.
+        operation.entry(place).freeze();
         let (base, touched) = Default::default();
         (self.taken.borrow_mut()).insert(
             place,

@@ -220,10 +220,9 @@ fn one_that_loses_a_name_applies_nothing() {
     let made = long.create_relation("new").unwrap();
     refused(long.create_relation("new"), ErrorKind::AlreadyExists);
     refused(long.rename(&made, "r"), ErrorKind::AlreadyExists);
-    refused(
-        pond.backend().unwrap().read(made.block(0)),
-        ErrorKind::StaleHandle,
-    );
+    let other = pond.backend().unwrap();
+    refused(other.read(made.block(0)), ErrorKind::StaleHandle);
+    refused(put_new(&other, made.block(0), 8), ErrorKind::StaleHandle);
     numbered(&pond, "new", 1);
     refused(long.commit(), ErrorKind::AlreadyExists);
     assert_eq!(numbers(&pond, &relation), [1, 2]);
