@@ -96,17 +96,24 @@ impl Operation<'_> {
             let catalog = me.lock(&me.head().catalog.lock, Waiting::Catalog)?;
             let reserved = reserve_entry(self, name, segment.geometry().relations);
             drop(catalog);
-            let is_retired =
-                |(_, entry): (_, &shmem_layout::RelationEntry)| entry.status().1 == Phase::Retired;
-            let is_full =
-                (reserved.as_ref()).is_err_and(|error| error.kind() == ErrorKind::TooManyRelations);
-            if !(is_full
-                && segment.relations().in_use().any(is_retired)
-                && view::expire_oldest(segment))
-            {
+            let kind = reserved.as_ref().err().map(Error::kind);
+            if kind != Some(ErrorKind::TooManyRelations) {
+                return reserved;
+            }
+            let retired = || {
+                let entries = segment.relations().in_use();
+                entries
+                    .filter(|(_, entry)| entry.status().1 == Phase::Retired)
+                    .count()
+            };
+            let dropped = retired();
+            if dropped == 0 {
                 return reserved;
             }
             collect(&SlotHandle::utility(&me.run)?);
+            if retired() >= dropped && !view::expire_oldest(segment) {
+                return reserved;
+            }
         }
     }
 

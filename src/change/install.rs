@@ -25,9 +25,9 @@ fn shadowed(run: &Run) -> impl Iterator<Item = (RelationKey, &RelationEntry)> {
     (run.segment.relations().live()).filter(|(_, entry)| entry.shadow().is_some())
 }
 
-/// Has the prefetcher see to any shadow that is left, so that its space comes back without a writer.
+/// Has the prefetcher see to any shadow that nobody is installing, so that its space comes back without a writer.
 pub(crate) fn hand_over_installs(run: &Run) {
-    if shadowed(run).next().is_some() {
+    if shadowed(run).any(|(_, entry)| entry.lock.owner().is_none()) {
         run.head().catalog.note_abandoned_install();
         run.need(Role::Prefetcher);
     }

@@ -43,12 +43,6 @@ fn bury(segment: &Segment, dead: SlotId) {
     );
 }
 
-/// Sees to what was only kept for the dead, and to what they had committed but not installed.
-fn tidy_up(reaper: &SlotHandle) {
-    catalog::collect(reaper);
-    hand_over_installs(&reaper.run);
-}
-
 /// Takes the lock of a slot whose tenant has gone without cleaning it.
 fn seize(reaper: &SlotHandle, id: SlotId) -> bool {
     let tenancy = || reaper.segment.slot(id).tenancy();
@@ -74,7 +68,7 @@ fn reap(reaper: &SlotHandle) -> Result<()> {
         .filter(|&id| id != reaper.id && seize(reaper, id));
     // All locks are freed first, since finishing one slot's work may need another's.
     let released: Vec<_> = dead.map(|id| (id, release(segment, id))).collect();
-    let (mut outcome, any_died) = (Ok(()), !released.is_empty());
+    let mut outcome = Ok(());
     for (id, keys) in released {
         if resizer == Some(id) {
             reaper.run.need(Role::Bgwriter);
@@ -87,9 +81,9 @@ fn reap(reaper: &SlotHandle) -> Result<()> {
         }
         reaper.slot_lock.unlock(id);
     }
-    if any_died {
-        tidy_up(reaper);
-    }
+    // Views also end by expiring, and an earlier reaper may have died just here.
+    catalog::collect(reaper);
+    hand_over_installs(&reaper.run);
     outcome.or_else(|error| {
         if error.kind() == ErrorKind::TimedOut {
             Ok(())

@@ -129,6 +129,21 @@ fn a_view_that_keeps_the_table_of_relations_full_fails_and_the_creator_does_not(
 }
 
 #[test]
+fn what_an_expired_view_kept_goes_while_its_owner_still_has_it() {
+    let pond = Pond::new("max_version_size=128K");
+    let [gone, busy] = ["gone", "busy"].map(|name| numbered(&pond, name, 40));
+    let (backend, view) = (pond.backend().unwrap(), pond.view().unwrap());
+    pond.checkpoint().unwrap();
+    pond.drop_relation(&gone).unwrap();
+    assert!(!orphans(&pond).is_empty());
+    for block in busy.blocks(0..40) {
+        put(&backend, block, 7).unwrap();
+    }
+    crate::common::wait_until("the files go", || orphans(&pond).is_empty());
+    refused(view.read(gone.block(0)), ErrorKind::ViewTooOld);
+}
+
+#[test]
 fn a_view_dies_with_its_process_and_shows_in_the_status_until_then() {
     let pond = Pond::new("");
     let (backend, relation) = (pond.backend().unwrap(), numbered(&pond, "r", 300));
