@@ -88,7 +88,10 @@ impl Segment {
         let relations = self.relations();
         let is_renamed = |&key: &RelationKey| relations.entry(key).planned_name().is_some();
         let carry_out = || {
-            for key in keys {
+            // A relation goes before its shadow does, so that nobody reads it without.
+            let is_shadow = |key: &&RelationKey| relations.entry(**key).shadowed().is_some();
+            let others = keys.iter().filter(|key| !is_shadow(key));
+            for key in others.chain(keys.iter().filter(is_shadow)) {
                 let entry = relations.entry(*key);
                 match entry.plan.fate() {
                     Fate::Keep if entry.status().1 == Phase::Live => entry.resize(lsn),

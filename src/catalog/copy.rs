@@ -81,6 +81,8 @@ impl Source<'_> {
     ) -> Result<()> {
         let (me, files, lsn) = (&self.pool.me, self.pool.me.files(), self.moment.lsn);
         let fork = files.fork_of(tag).ok_or_else(stale_handle)?;
+        // Until a truncation lifts its bar, the files may still have the pages that it took.
+        let is_barred = me.segment.relations().fork(tag).is_barred(u32::MAX);
         let written = written_blocks(self.pool, fork, 0..size)?;
         let (mut extents, in_pool) = (written.all, written.in_pool);
         let shadow = self.moment.shadow_of(me, tag.key());
@@ -91,7 +93,8 @@ impl Source<'_> {
             extents.push(0..size);
         }
 
-        let is_on_disk = |block: &u64| shadow.is_none() && in_pool.binary_search(block).is_err();
+        let is_on_disk =
+            |block: &u64| !is_barred && shadow.is_none() && in_pool.binary_search(block).is_err();
         let mut buffer = AlignedBuffer::zeroed(size.min(READ_PAGES) as usize * PAGE_SIZE);
         for piece in (merged(extents).into_iter()).flat_map(|extent| pieces(extent, READ_PAGES)) {
             let pages = &mut buffer[..(piece.end - piece.start) as usize * PAGE_SIZE];

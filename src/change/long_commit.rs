@@ -43,10 +43,11 @@ impl LongState {
         let (pool, me) = (operation.pool, operation.me());
         match self.commit_if_small(operation, changes) {
             Ok(None) => {}
-            small => {
-                let lsn = operation.end(small)?.unwrap_or(0);
-                return wal::commit(me, lsn).map(|()| lsn).map_err(Error::unknown);
+            Ok(Some(lsn)) => {
+                let durable = operation.end(Ok(())).and_then(|()| wal::commit(me, lsn));
+                return durable.map(|()| lsn).map_err(Error::unknown);
             }
+            Err(error) => return operation.end(Err(error)),
         }
         let lsn = operation.end(self.publish(operation))?;
         crash_point!("long.committed");

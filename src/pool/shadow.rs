@@ -63,7 +63,11 @@ impl PoolHandle {
                 Err(error) if error.kind() == ErrorKind::StaleHandle => continue,
                 Err(error) => Err(error),
             };
-            if !entry.bars_readers() && entry.shadow_to_read() == shadow {
+            // A relation that is dropped loses its shadow, installed or not.
+            if !entry.bars_readers()
+                && entry.shadow_to_read() == shadow
+                && entry.status() == (tag.key(), Phase::Live)
+            {
                 return found;
             }
         }
