@@ -11,6 +11,8 @@ use crate::{Error, ErrorKind, MAX_LOCK_KEY_BYTES, Result};
 
 /// The table gets its memory in steps of this many requests.
 const GROWTH: usize = 64;
+/// How often a waiter tries for the table before it sleeps again.
+const TABLE_TRIES: usize = 32;
 
 type Table<'s> = LockedChains<'s, LockRequest>;
 
@@ -107,7 +109,12 @@ impl SlotHandle {
         };
         try_to_grant(table)
             .unwrap_or_else(|| {
-                let granted = || try_to_grant(requests.locked(requests.lock().try_hold(self.id)?));
+                // Nobody rings the key's bell when the table comes free, which takes a moment.
+                let hold = |_| {
+                    let held = requests.lock().try_hold(self.id);
+                    held.ok_or_else(std::thread::yield_now).ok()
+                };
+                let granted = || try_to_grant(requests.locked((0..TABLE_TRIES).find_map(hold)?));
                 let bell = self.head().locks.bell(request);
                 self.wait(Waiting::Lock(index), bell, deadline, granted)
                     .inspect_err(|_| self.weaken_key(index, grips.start))?
