@@ -155,12 +155,16 @@ impl<'r> Archive<'r> {
 
         let restore = Restore::begin(dir.as_ref())?;
         let wanted = only.map_or(Wanted::Everything, Wanted::Named);
+        let knows_last_names = reading.inventory.catalog.is_some();
         reading.scan(regions, wanted, Some(&restore))?;
         let report = reading.report(only, Condition::Intact);
         if let (false, Some(fault)) = (self.salvage, report.damage.first()) {
             return Err(refuse(fault));
         }
         only.map_or(Ok(()), |names| reading.require_relations(names))?;
+        if let Some(names) = only.filter(|_| !knows_last_names) {
+            reading.require_none_passed_over(names)?;
+        }
 
         let is_kept = |member: &&Member| match member.condition {
             Condition::Damaged => only.is_some(),
@@ -232,6 +236,22 @@ impl Reading {
             self.name
         );
         Err(Error::new(ErrorKind::NotFound, message).with_relation(name))
+    }
+
+    /// A stream tells only at its end that a relation which it has passed over has become a wanted one.
+    fn require_none_passed_over(&self, names: &HashSet<String>) -> Result<()> {
+        let wanted: HashSet<_> = self.relations(Some(names)).map(|it| it.id).collect();
+        let mut at_first = self.inventory.head.iter().flat_map(|head| &head.relations);
+        let Some(Listed { name, .. }) =
+            at_first.find(|it| wanted.contains(&it.id) && !names.contains(&it.name))
+        else {
+            return Ok(());
+        };
+        let message = format!(
+            "relation {name:?} was renamed during the dump, which {} told too late; restore from a file, or restore all of it",
+            self.name
+        );
+        Err(Error::new(ErrorKind::InvalidInput, message).with_relation(name))
     }
 
     fn relations(&self, only: Option<&HashSet<String>>) -> impl Iterator<Item = &Listed> {

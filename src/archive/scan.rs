@@ -36,7 +36,7 @@ pub(super) struct Scan<'a, 'r> {
     findings: &'a Findings,
     workers: &'a Workers,
     wanted: Wanted<'a>,
-    /// The relations that the head shows to be unwanted.
+    /// The relations that are known to be unwanted. A stream has only their names as the dump began.
     unwanted: Option<HashSet<u64>>,
     /// Why the first file did not look like an archive. It is the error if no block is ever found.
     refusal: Option<Error>,
@@ -212,9 +212,10 @@ impl<'a, 'r> Scan<'a, 'r> {
     fn wants(&mut self, entry: Entry) -> bool {
         match (self.wanted, entry, &self.inventory.head) {
             (Wanted::Nothing, ..) => false,
-            (Wanted::Named(names), Entry::Relation(id), Some(head)) => {
+            (Wanted::Named(names), Entry::Relation(id), Some(_)) => {
                 let unwanted = self.unwanted.get_or_insert_with(|| {
-                    let others = head.relations.iter().filter(|it| !names.contains(&it.name));
+                    let others =
+                        (self.inventory.relations().iter()).filter(|it| !names.contains(&it.name));
                     others.map(|relation| relation.id).collect()
                 });
                 !unwanted.contains(&id)

@@ -37,6 +37,16 @@ fn upheaval(store: &Store, name: &str) {
     store
         .extend(&store.relation(&named("extended")).unwrap(), 50)
         .unwrap();
+
+    let long = store.long_change(&[&open("rewritten")]).unwrap();
+    let made = long.create_relation(&named("made")).unwrap();
+    for block in open("rewritten").blocks(20..150).chain(made.blocks(0..9)) {
+        let (change, bytes) = (long.change().unwrap(), payload(block.number().into()));
+        change.overwrite(block).unwrap().write(0, &bytes).unwrap();
+        change.commit().unwrap();
+    }
+    long.rename(&open("renamed"), &named("new name")).unwrap();
+    long.commit().unwrap();
 }
 
 #[test]
@@ -51,6 +61,8 @@ fn builds_truncates_and_drops_race_a_dump() {
                 "dropped",
                 "rebuilt",
                 "recreated",
+                "rewritten",
+                "renamed",
             ] {
                 build(sample.store(), &format!("{group} {suffix}"), 0..30);
             }
@@ -72,6 +84,9 @@ fn builds_truncates_and_drops_race_a_dump() {
             "early rebuilt",
             "recent recreated",
             "recent regrown",
+            "early rewritten",
+            "recent rewritten",
+            "early made",
         ];
         for archive in sample.both_ways(&bytes) {
             assert!(sample.restore(archive).1 == sample.contents());
@@ -79,10 +94,29 @@ fn builds_truncates_and_drops_race_a_dump() {
         for archive in sample.both_ways(&bytes) {
             assert!(sample.restore(archive.only(only)).1 == sample.contents_only(&only));
         }
+        let renamed = ["early new name", "recent new name"];
+        let from_a_file = sample.restore(open(&sample.save(&bytes)).only(renamed));
+        assert!(from_a_file.1 == sample.contents_only(&renamed));
+        sample.refuse(
+            Archive::from_reader(&bytes[..]).only(renamed),
+            ErrorKind::InvalidInput,
+        );
         for archive in sample.both_ways(&bytes) {
             sample.refuse(archive.only(["early dropped"]), ErrorKind::NotFound);
         }
     }
+}
+
+#[test]
+fn an_unlogged_relation_is_dumped_empty_and_stays_unlogged() {
+    let sample = Sample::empty();
+    let cache = sample.store().create_unlogged_relation("cache").unwrap();
+    write(sample.store(), &cache, 0..300, 1);
+    let (bytes, dir) = (sample.dump(Codec::None), sample.new_path());
+    Archive::from_reader(&bytes[..]).restore(&dir).unwrap();
+    let restored = millpond::__private::lab::Solo::open(&dir, &options()).unwrap();
+    let cache = restored.store().existing_relation("cache").unwrap();
+    assert_eq!((cache.is_unlogged(), cache.pages().unwrap()), (true, 0));
 }
 
 #[test]

@@ -119,9 +119,8 @@ impl Ledger {
         }
     }
 
-    /// A finished restore holds the latest state. One that was cut short does too, or is no store.
-    pub fn check_restore(&mut self, disk: &SimDisk) {
-        let latest = [self.latest().clone()];
+    /// A finished restore holds one of the `possible` states. One that was cut short does too, or is no store.
+    pub fn check_restore(&mut self, disk: &SimDisk, possible: &[Model]) {
         let options = self.options.clone().create(false);
         for moment in disk.take_moments() {
             let when = format!(
@@ -131,14 +130,14 @@ impl Ledger {
             match Solo::simulated(&moment.power_cut(self.rng.u64(..)), &options) {
                 Ok(solo) => assert_among(
                     &Model::of(solo.store(), &self.probes).unwrap(),
-                    &latest,
+                    possible,
                     &when,
                 ),
                 Err(error) => assert_eq!(error.kind(), ErrorKind::NotAStore, "{when}: {error}"),
             }
         }
         let when = "after a restore and a power cut";
-        assert_sound(self.cut(&disk.moment(), &latest, when).store(), when);
+        assert_sound(self.cut(&disk.moment(), possible, when).store(), when);
     }
 
     fn check(&mut self, moment: &Moment, possible: &[Model]) {

@@ -305,7 +305,9 @@ impl Performer<'_> {
         let restore = restore_onto(&disk)?;
         let mut snapshot = self.store.snapshot()?;
         let mut meanwhile = meanwhile.iter();
+        let mut at_last_batch = self.model();
         while let Some(relations) = snapshot.next_relations()? {
+            at_last_batch = self.model();
             for (relation, fork) in relations
                 .iter()
                 .flat_map(|r| Fork::ALL.map(|fork| (r, fork)))
@@ -319,7 +321,8 @@ impl Performer<'_> {
                 }
             }
         }
-        // Its last look for relations flushed the WAL, and that is where its log ends.
+        // Its last look for relations flushed the WAL. Its log ends there or, if the last batch
+        // has not changed, at the look before.
         self.ledger.acknowledge();
         let manifest = snapshot.manifest().to_vec();
         let log = snapshot.finish()?;
@@ -328,7 +331,8 @@ impl Performer<'_> {
         restore.write_log(0, &bytes)?;
         restore.finish(&manifest, log.len(), None)?;
 
-        self.ledger.check_restore(&disk);
+        self.ledger
+            .check_restore(&disk, &[at_last_batch, self.model()]);
         Ok(())
     }
 }
