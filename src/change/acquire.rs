@@ -256,26 +256,23 @@ fn await_thaw(me: &SlotHandle, key: RelationKey, fetch: &Fetch<'_>) -> Result<()
 /// their pages are written later anyway.
 fn reserve_space(me: &SlotHandle, tag: Tag, fetch: &Fetch<'_>) -> Result<()> {
     let (state, block) = (me.segment.relations().fork(tag), u64::from(tag.block()));
-    let end = MAX_PAGES.min(block + block.min(*CHUNK_PAGES.end()));
     let fork = me.files().fork_of(tag).ok_or_else(stale_handle)?;
-    if block < *CHUNK_PAGES.start() || !state.begin_reserving(block, end) {
-        return Ok(());
-    }
-    let _writing = me.writing()?;
-    let reserve = |blocks| {
-        me.files().zero(
-            fork,
-            blocks,
-            Zeroing::AheadOfWrites,
-            me.counters(fetch.context()),
-        )
-    };
-    reserve(block..end).or_else(|error| {
+    let mut pages = block.min(*CHUNK_PAGES.end());
+    while block >= *CHUNK_PAGES.start() && state.begin_reserving(block, block + pages) {
+        let (blocks, _writing) = (block..MAX_PAGES.min(block + pages), me.writing()?);
+        let counters = me.counters(fetch.context());
+        let Err(error) = me
+            .files()
+            .zero(fork, blocks, Zeroing::AheadOfWrites, counters)
+        else {
+            break;
+        };
         state.cancel_reserving(block);
-        match error.kind() {
-            // There may still be room for this one page.
-            ErrorKind::DiskFull => reserve(block..block + 1),
-            _ => Err(error),
+        // There may still be room for less.
+        if error.kind() != ErrorKind::DiskFull || pages == 1 {
+            return Err(error);
         }
-    })
+        pages = pages.div_ceil(4);
+    }
+    Ok(())
 }

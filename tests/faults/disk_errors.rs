@@ -142,6 +142,48 @@ fn a_store_that_has_filled_its_disk_can_make_room_by_dropping() {
 }
 
 #[test]
+fn a_long_change_that_fills_the_disk_applies_nothing_and_gives_the_space_back() {
+    with_private_mounts(|me| {
+        let pond = Pond::open(me.small_disk("48M"), small(""));
+        let relation = numbered(&pond, "r", 3);
+        // The first runs out as it writes. The second fits once, but could not be installed.
+        for pages in [10_000, 3_500] {
+            let attempt = || {
+                let long = pond.long_change(&[&relation])?;
+                for block in 0..pages {
+                    let change = long.change()?;
+                    change
+                        .overwrite(relation.block(block))?
+                        .write(0, &[7; 8000])?;
+                    change.commit()?;
+                }
+                long.commit()
+            };
+            let error = refused(attempt(), ErrorKind::DiskFull);
+            assert_eq!(error.outcome(), Outcome::NotApplied);
+            assert_eq!(numbers(&pond, &relation), [1, 2, 3]);
+            assert_sound(&pond);
+            pond.checkpoint().unwrap();
+        }
+    });
+}
+
+#[test]
+fn on_a_full_disk_a_view_fails_and_the_writer_does_not() {
+    with_private_mounts(|me| {
+        let pond = Pond::open(me.small_disk("48M"), small(""));
+        let (backend, relation) = (pond.backend().unwrap(), numbered(&pond, "r", 2000));
+        let view = pond.view().unwrap();
+        for block in 0..2000 {
+            put(&backend, relation.block(block), 7).unwrap();
+        }
+        refused(view.read(relation.block(0)), ErrorKind::ViewTooOld);
+        assert_eq!(numbers(&pond, &relation), [7; 2000]);
+        pond.checkpoint().unwrap();
+    });
+}
+
+#[test]
 fn without_its_reserve_a_drop_on_a_full_disk_fails_unbegun_and_so_does_a_clean_stop() {
     with_private_mounts(|me| {
         let pond = Pond::open(me.small_disk("48M"), small("wal_flush_delay=10s"));
