@@ -8,6 +8,7 @@ mod changes;
 mod commits;
 mod copies;
 mod deadlocks;
+mod examples;
 mod group;
 mod guards;
 mod handles;

@@ -6,6 +6,7 @@ mod common;
 mod fixture;
 
 mod bad_input;
+mod engines;
 mod group;
 mod relations;
 mod settings;

@@ -11,7 +11,7 @@ use crate::common::kill_group;
 use crate::common::program::utf8;
 use crate::fixture::{Fixture, assert_mentions, items, noise, number};
 
-fn flip_bit(path: &Path, offset: u64) {
+pub fn flip_bit(path: &Path, offset: u64) {
     let file = File::options().read(true).write(true).open(path).unwrap();
     let mut byte = [0];
     file.read_exact_at(&mut byte, offset).unwrap();
