@@ -28,20 +28,19 @@ fn build(out: &Path) -> PathBuf {
     }
     let (target, profile) = (variable("TARGET"), variable("PROFILE"));
     // The outer cargo holds the lock on its own target directory.
-    let target_dir = out.join("target");
+    let shared = env::var_os("CARGO_TARGET_DIR").map(PathBuf::from);
+    let target_dir = (shared.filter(|dir| dir.is_absolute()))
+        .unwrap_or(out.into())
+        .join("program");
+    // From this workspace, since a source distribution has only part of millpond's own.
     let status = Command::new(variable("CARGO"))
-        .args([
-            "build",
-            "--manifest-path",
-            "../../Cargo.toml",
-            "--bin",
-            "millpond",
-        ])
+        .args(["build", "--package=millpond-python", "--package=millpond"])
+        .args(["--features=millpond-python/program", "--bin=millpond"])
         .args(["--target", &target])
         .args((profile == "release").then_some("--release"))
         .env("CARGO_TARGET_DIR", &target_dir)
         .env("CARGO_BUILD_BUILD_DIR", &target_dir)
-        .env("CARGO_PROFILE_RELEASE_STRIP", "true")
+        .env("CARGO_PROFILE_RELEASE_LTO", "false")
         .env_remove("RUSTC_WORKSPACE_WRAPPER")
         .status();
     assert!(
