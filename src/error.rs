@@ -92,7 +92,7 @@ error_kinds! {
     Busy,
     /// The handle was inherited through `fork`. Open the store again in the child.
     Forked,
-    /// The WAL that a snapshot needs has been given up.
+    /// The WAL that a snapshot or a hold needs has been given up.
     SnapshotTooOld,
     /// The old versions that a view needs have been given up. Open another.
     ViewTooOld,

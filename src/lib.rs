@@ -42,6 +42,7 @@
 //! | Feature | Adds |
 //! |---|---|
 //! | `archive` | Dump and restore, with their codecs. |
+//! | `replica` | Continuous backup and read replicas, on storage that the caller provides. |
 //! | `cli` (default) | The programs. A library user turns it off with `default-features = false`. |
 
 // Each layer uses only those before it.
@@ -88,6 +89,8 @@ mod api;
 #[cfg(feature = "archive")]
 pub mod archive;
 pub mod kv;
+#[cfg(feature = "replica")]
+pub mod replica;
 
 #[cfg(feature = "lab")]
 mod lab;
@@ -111,11 +114,12 @@ pub use api::{
     Access, Backend, Block, Builder, Change, Lease, Lock, LongChange, Options, OwnedChange,
     OwnedPageRef, PageMut, PageRef, ReadStream, Recorder, Relation, Ring, Store, View,
 };
-pub use backup::{Restore, Snapshot, SnapshotLog};
+pub use backup::{LogEvent, LogHold, LogRecord, PageEdit, Restore, Snapshot, SnapshotLog};
 pub use error::{Error, ErrorKind, Outcome, Result};
 pub use files::control::RelationInfo;
 pub use group::{
-    Blocker, Failure, LockStatus, Process, State, Status, ViewStatus, Wait, status, stop,
+    Blocker, Failure, FollowerStatus, HoldStatus, LockStatus, Process, State, Status, ViewStatus,
+    Wait, status, stop,
 };
 pub use names::{Context, Cut, Fork, IoMode, LockMode, Lsn, RingKind, Role, Writer};
 pub use settings::{Policy, Setting, parse_duration, parse_size};

@@ -8,6 +8,7 @@ use millpond::{Blocker, LockMode, Lsn, PAGE_SIZE, Process, State};
 use serde_json::{Value, json};
 
 use super::format::{Format, Table, human_time, percent};
+use super::replica::lag;
 use super::target::Target;
 use crate::common::sizes::human_bytes;
 
@@ -33,7 +34,8 @@ pub struct Status {
 impl Status {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         let status = millpond::status(&self.dir)?;
-        self.format.print(&as_json(&status), as_text(&status))?;
+        self.format
+            .print(&lag::with_json(as_json(&status), &status), as_text(&status))?;
         Ok(match status.state {
             State::Running => ExitCode::SUCCESS,
             _ => ExitCode::from(EXIT_NOT_RUNNING),
@@ -97,6 +99,7 @@ fn as_text(status: &millpond::Status) -> String {
         let (reaped, restarts) = (status.reaped, status.restarts);
         lines.push(format!("reaped: {reaped}, restarts: {restarts}"));
     }
+    lines.extend(lag::lines(status));
     lines.extend(status.blocker.iter().map(describe_blocker));
     for millpond::Failure {
         role, count, cause, ..

@@ -8,6 +8,7 @@ mod page;
 mod record;
 mod relations;
 mod repair;
+mod replica;
 mod serve;
 mod settings;
 mod stats;
@@ -59,6 +60,8 @@ enum Command {
     Repair(repair::Repair),
     #[command(flatten)]
     Backup(backup::Command),
+    #[command(flatten)]
+    Replica(replica::Command),
     #[command(subcommand)]
     Kv(kv::Command),
     Completions(Completions),
@@ -107,6 +110,7 @@ pub fn main() -> ExitCode {
             Command::Verify(verify) => return verify.run(),
             Command::Repair(repair) => return repair.run(),
             Command::Backup(command) => return backup::run(command),
+            Command::Replica(command) => replica::run(command)?,
             Command::Kv(command) => return kv::run(command),
             Command::Completions(completions) => completions.run()?,
         }

@@ -99,7 +99,7 @@ flaws! {
     CheckpointSyncsOnlyNewFiles: "src/checkpoint",
         "fork.owed >> (file.number % 64) & 1 != 0" => "false";
     CheckpointIgnoresHolds: "src/checkpoint",
-        "= («oldest_needed(me, redo)»," => "redo";
+        "= («oldest_needed(me, redo, &holds)»," => "redo";
     CheckpointRemovesUnpublishedFiles: "src/checkpoint",
         "!in_use.contains(&relation)" => "true";
     TakenFilesAreForgotten: "shmem-layout/src/fork_state.rs",

@@ -11,7 +11,7 @@ use edit::Sources;
 
 const TREES: [&str; 2] = ["shmem-layout/src", "src"];
 /// These lie above the public API, and have no part in any shared protocol.
-const LEFT_OUT: [&str; 2] = ["src/kv", "src/archive"];
+const LEFT_OUT: [&str; 3] = ["src/kv", "src/archive", "src/replica"];
 
 /// Constants that get smaller values, to keep executions short: the place, the name and the value.
 const CONSTANTS: &[(&str, &str, &str)] = &[

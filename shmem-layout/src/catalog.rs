@@ -52,6 +52,12 @@ impl Catalog {
         self.next_id.fetch_max(next_id, SeqCst);
     }
 
+    /// Has `id` issued next, though it has been passed over, and returns the one that was next. Only
+    /// a private run can, and must [put that back](Self::issue_below) before any checkpoint.
+    pub fn issue_out_of_turn(&self, id: u64) -> u64 {
+        self.next_id.swap(id, SeqCst)
+    }
+
     /// A number that moves whenever a relation's files are removed.
     pub fn drops(&self) -> u64 {
         self.drops.load(SeqCst)

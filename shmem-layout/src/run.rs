@@ -102,6 +102,7 @@ pub struct RunState {
     flags: AtomicU32,
     milestones: AtomicU32,
     served: AtomicU32,
+    follows: AtomicU32,
     /// Slots from here on have never been taken.
     pub(crate) slots_used: AtomicU32,
     /// Who has found every slot taken, or zero. It is only a hint.
@@ -179,6 +180,17 @@ impl RunState {
     /// Sets [`Self::is_served`].
     pub fn set_served(&self, is_served: bool) {
         self.served.store(is_served.into(), SeqCst);
+    }
+
+    /// Whether the store follows another, and so takes no writes from its users.
+    #[inline]
+    pub fn is_follower(&self) -> bool {
+        self.follows.load(SeqCst) != 0
+    }
+
+    /// Sets [`Self::is_follower`].
+    pub fn set_follower(&self, is_follower: bool) {
+        self.follows.store(is_follower.into(), SeqCst);
     }
 
     /// Asks whoever has a slot that is only on loan to give it up. `asker` is not zero.

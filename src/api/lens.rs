@@ -5,6 +5,7 @@ use shmem_layout::{RelationKey, Tag};
 use super::{Backend, Relation};
 use crate::catalog::{self, Operation};
 use crate::change::LongState;
+use crate::files::control::FOLLOWER_RELATION;
 use crate::pool::{Fetch, Found, stale_handle};
 use crate::view::Moment;
 use crate::{Error, ErrorKind, Result};
@@ -19,6 +20,13 @@ pub(super) enum Lens {
 pub(super) fn not_found(name: &str) -> Error {
     let message = format!("relation {name:?} does not exist; check the name, or create it");
     Error::new(ErrorKind::NotFound, message).with_relation(name)
+}
+
+/// Those that users are shown, by name.
+pub(super) fn for_users(mut relations: Vec<Relation>) -> Vec<Relation> {
+    relations.retain(|relation| relation.name() != FOLLOWER_RELATION);
+    relations.sort_unstable_by(|a, b| a.name().cmp(b.name()));
+    relations
 }
 
 impl Backend {
@@ -117,8 +125,7 @@ impl Backend {
                     (self.name_of(key)?).map(|name| Relation::named(&me.segment, key, name)),
                 );
             }
-            relations.sort_unstable_by(|a, b| a.name().cmp(b.name()));
-            Ok(relations)
+            Ok(for_users(relations))
         };
         match &self.lens {
             Lens::View(moment) => me.run.check().and_then(|()| moment.confirm(me, list())),

@@ -77,14 +77,14 @@ impl Backend {
 }
 
 impl LongChange {
-    fn state(&self) -> &LongState {
+    pub(super) fn state(&self) -> &LongState {
         match &self.lens {
             Lens::Long(state) => state,
             _ => unreachable!("only its drop changes a long change's lens"),
         }
     }
 
-    fn taken(&self, relation: &Relation) -> Result<Tag> {
+    pub(super) fn taken(&self, relation: &Relation) -> Result<Tag> {
         let tag = self.tag_of(relation)?;
         self.state()
             .take(self.operation(), vec![tag.key()])

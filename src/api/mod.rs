@@ -12,6 +12,8 @@ mod options;
 mod owned;
 mod recorder;
 mod relation;
+#[cfg(feature = "replica")]
+mod replay;
 mod ring;
 mod session;
 mod store;

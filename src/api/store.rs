@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use shmem_layout::{Message, RelationKey, Tag};
 
-use super::lens::not_found;
+use super::lens::{for_users, not_found};
 use super::session::Session;
 use super::{Backend, Builder, Options, Recorder, Relation};
 use crate::pool::{PoolHandle, stale_handle};
 use crate::run::{Run, SlotHandle};
 use crate::settings::{self, LiveChanges, Overrides, Values};
 use crate::{
-    Error, ErrorKind, Policy, Repair, Residency, Result, Role, Setting, Snapshot, Stats,
+    Error, ErrorKind, LogHold, Policy, Repair, Residency, Result, Role, Setting, Snapshot, Stats,
     Verification, Writer, catalog, checkpoint, stats, verify, wal,
 };
 
@@ -199,13 +199,12 @@ impl Store {
     /// Only those of every call.
     pub fn relations(&self) -> Result<Vec<Relation>> {
         let segment = &self.run.segment;
-        let mut relations: Vec<_> = catalog::with_steady_names(&self.run, || {
+        let relations = catalog::with_steady_names(&self.run, || {
             let live = segment.relations().live();
             live.filter_map(|(key, _)| Relation::new(segment, key))
                 .collect()
         })?;
-        relations.sort_unstable_by(|a, b| a.name().cmp(b.name()));
-        Ok(relations)
+        Ok(for_users(relations))
     }
 
     /// Gives a relation another name, durably, and returns a handle with that name. Other handles
@@ -430,6 +429,22 @@ impl Store {
     /// Those of [`Store::checkpoint`], which it starts with.
     pub fn snapshot(&self) -> Result<Snapshot> {
         Snapshot::new(&self.run)
+    }
+
+    /// Opens the hold on the log that has this name, or makes one.
+    ///
+    /// # Errors
+    /// [`AlreadyRunning`](ErrorKind::AlreadyRunning) if it is open already,
+    /// [`BadName`](ErrorKind::BadName), [`ReadOnly`](ErrorKind::ReadOnly).
+    pub fn hold_log(&self, name: &str) -> Result<LogHold> {
+        self.run.check_writable()?;
+        LogHold::open(&self.run, name)
+    }
+
+    /// Whether it is a read replica of another store. Every write then fails with
+    /// [`ReadOnly`](ErrorKind::ReadOnly), until it is promoted.
+    pub fn is_follower(&self) -> bool {
+        self.run.head().run.is_follower()
     }
 
     /// Checks every page on disk and the WAL, while the store is in use.

@@ -32,6 +32,8 @@ mod block;
 mod codec;
 mod compression;
 mod documents;
+#[cfg(feature = "replica")]
+pub(crate) mod object;
 
 // Writing: `dump` reads a snapshot, `writer` lays out blocks, `target` owns the files, and
 // `maps` checks the trees.

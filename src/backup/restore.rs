@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use nix::fcntl::OFlag;
 
 use super::snapshot::whole_pages;
+use crate::checkpoint::resident;
 use crate::files::control::{self, Control};
 use crate::files::wal::{self, BLOCK};
 use crate::files::{
@@ -16,9 +17,10 @@ use crate::files::{
 use crate::group::Opening;
 use crate::group::directory::{RESTORING_NAME, is_ignored, lay_out, make_durably};
 use crate::group::solo::SoloRun;
-use crate::io::{Disk, File, Open, RealDisk, read_all, write_all};
+use crate::io::{Disk, File, Open, RESERVE, RealDisk, read_all, write_all};
 use crate::migration::AnyControl;
 use crate::recovery::{RecoveryOptions, Restored};
+use crate::run::Run;
 use crate::settings::{Key, Overrides, Settings, Values};
 use crate::sys::{Directory, ForkGeneration};
 use crate::{Error, ErrorKind, Fork, PAGE_SIZE, Result};
@@ -73,6 +75,8 @@ impl Drop for CleanupGuard {
                 control::NAME,
                 control::NEXT_NAME,
                 witness::NAME,
+                resident::NAME,
+                RESERVE,
                 RESTORING_NAME,
             ]
             .iter()
@@ -252,7 +256,19 @@ impl Restore {
     /// [`Damaged`](ErrorKind::Damaged) or [`Incompatible`](ErrorKind::Incompatible) for a bad
     /// manifest or log, [`InvalidInput`](ErrorKind::InvalidInput) if less than `log_len` has been
     /// written, [`DiskFull`](ErrorKind::DiskFull).
-    pub fn finish(mut self, manifest: &[u8], log_len: u64, only: Option<&[u64]>) -> Result<()> {
+    pub fn finish(self, manifest: &[u8], log_len: u64, only: Option<&[u64]>) -> Result<()> {
+        self.finish_with(manifest, log_len, only, &[], |_| Ok(()))
+    }
+
+    /// [`Self::finish`], with more `work` to do in the run that has recovered, and `settings` for it.
+    pub(crate) fn finish_with(
+        mut self,
+        manifest: &[u8],
+        log_len: u64,
+        only: Option<&[u64]>,
+        settings: &[(Key, u64)],
+        work: impl FnOnce(Arc<Run>) -> Result<()>,
+    ) -> Result<()> {
         self.check_not_forked()?;
         let AnyControl { control, .. } =
             AnyControl::decode(manifest, Path::new("the snapshot's manifest"))?;
@@ -297,7 +313,12 @@ impl Restore {
             }),
             only: only.map(<[u64]>::to_vec),
         };
-        SoloRun::open_on(Arc::clone(&self.disk), &opening)?.close()?;
+        for &(key, value) in settings {
+            opening.overrides.put(key, value);
+        }
+        let solo = SoloRun::open_on(Arc::clone(&self.disk), &opening)?;
+        work(Arc::clone(&solo.run))?;
+        solo.close()?;
 
         shmem_layout::crash_point!("restore.recovered");
         let unmarked = self

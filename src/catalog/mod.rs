@@ -17,7 +17,8 @@ mod resize;
 mod unnamed;
 mod views;
 
-use self::blocks::{resident, written_blocks};
+use self::blocks::resident;
+pub(crate) use self::blocks::written_blocks;
 pub(crate) use self::build::BulkWriter;
 pub(crate) use self::commit::Shown;
 pub(crate) use self::conclude::{conclude, settle};

@@ -17,10 +17,12 @@ use shmem_layout::crash_point;
 pub(crate) use self::pace::{Pace, is_due_by_size};
 pub(crate) use self::request::{await_wal_room, checkpoint_now};
 use crate::files::control::Control;
+use crate::files::holds::Place;
 use crate::run::SlotHandle;
 use crate::settings::{Key, Values};
+use crate::wal::record::Record;
 use crate::writeback::Writeback;
-use crate::{Result, wal};
+use crate::{Result, sys, wal};
 
 /// Takes the checkpoint that follows `previous`. Only one slot at a time may. Returns the numbers of
 /// the WAL files that are no longer worth keeping, for [`wal::remove_spare_files`].
@@ -45,12 +47,14 @@ pub(crate) fn checkpoint(
 
     let wal_end = head.wal.tail();
     wal::flush(me, wal_end)?;
+    // A hold that is made after this starts past the redo point.
+    let holds = Place::of_holds(&*files.disk);
     let _writing = me.writing()?;
     files.replace_control(&Control {
         clean,
         store_id: previous.store_id,
         wal_file_bytes: previous.wal_file_bytes,
-        history: previous.history_for(redo),
+        history: previous.history_for(redo, &holds),
         redo,
         wal_end,
         ..catalog
@@ -59,7 +63,7 @@ pub(crate) fn checkpoint(
     crash_point!("checkpoint.recorded");
 
     // What was logged during this checkpoint is the best guess at what the next cycle needs.
-    let (keep_from, tail) = (oldest_needed(me, redo), head.wal.tail());
+    let (keep_from, tail) = (oldest_needed(me, redo, &holds), head.wal.tail());
     let spare = if clean {
         0
     } else {
@@ -72,8 +76,8 @@ pub(crate) fn checkpoint(
 }
 
 /// Where the WAL must be kept from. A hold that would keep twice the limit is taken away, so
-/// that its snapshot fails and the writers do not.
-fn oldest_needed(me: &SlotHandle, redo: u64) -> u64 {
+/// that its reader fails and the writers do not.
+fn oldest_needed(me: &SlotHandle, redo: u64, named: &[Place]) -> u64 {
     let oldest_allowed = me
         .head()
         .wal
@@ -84,5 +88,21 @@ fn oldest_needed(me: &SlotHandle, redo: u64) -> u64 {
         .segment
         .used_slots()
         .filter_map(|(_, slot)| slot.wal_hold.enforce(oldest_allowed));
-    holds.fold(redo, u64::min)
+    let named = named
+        .iter()
+        .map(|hold| hold.lsn)
+        .filter(|&lsn| lsn >= oldest_allowed);
+    holds.chain(named).fold(redo, u64::min)
+}
+
+/// Has the log tell the time, if anybody follows it. The walwriter owes no witness for what lies
+/// before a checkpoint, so this comes first, and before a stop.
+pub(crate) fn tell_holds_the_time(me: &SlotHandle) {
+    let (head, time_ns) = (me.head(), sys::unix_ns());
+    if head.wal.tail() > head.wal.redo()
+        && !Place::of_holds(&*me.files().disk).is_empty()
+        && wal::log(me, &Record::Witness { time_ns }).is_ok()
+    {
+        me.slot().finish_record();
+    }
 }

@@ -14,7 +14,7 @@ use crate::files::codec::{Fields, append_checksum, strip_checksum};
 use crate::files::{ForkId, read_whole, write_whole};
 use crate::run::SlotHandle;
 
-const NAME: &str = "resident";
+pub(crate) const NAME: &str = "resident";
 const MAGIC: &[u8] = b"MPRESID1";
 const RUN_BYTES: u64 = 16;
 

@@ -16,6 +16,7 @@ use std::path::{Path, PathBuf};
 use shmem_layout::{FORKS, RelationEntry, RelationKey};
 
 use super::codec::{Fields, append_checksum, strip_checksum};
+use super::holds::Place;
 use super::{FILE_PAGES, FileId, ForkId, failed, read_whole};
 use crate::io::Disk;
 use crate::{Error, ErrorKind, MAX_PAGES, Result};
@@ -30,6 +31,8 @@ const BRANCH: u32 = 1;
 /// Flags in the word of a relation's id.
 const UNLOGGED: u64 = 1 << 63;
 const SHADOW: u64 = 1 << 62;
+/// The relation in which a follower keeps its place. Users are not shown it.
+pub(crate) const FOLLOWER_RELATION: &str = "\0millpond follower\0";
 /// How many runs the history keeps, beyond those whose log recovery still needs.
 const HISTORY: usize = 64;
 /// Far beyond any real LSN or id, and far enough below overflow.
@@ -238,13 +241,30 @@ impl Control {
             .unwrap_or(0)..]
     }
 
-    /// The runs to keep once recovery starts at `redo`.
-    pub fn history_for(&self, redo: u64) -> Vec<RunRecord> {
-        self.history[self
-            .history
-            .len()
-            .saturating_sub(HISTORY.max(self.runs_from(redo).len()))..]
-            .to_vec()
+    /// Where the first record after `lsn` starts, past the ends of runs.
+    pub fn next_record_from(&self, lsn: u64) -> u64 {
+        let past = |lsn, run: &RunRecord| {
+            if run.previous_end == lsn {
+                run.start
+            } else {
+                lsn
+            }
+        };
+        self.history.iter().fold(lsn, past)
+    }
+
+    /// The runs to keep once recovery starts at `redo`. The last branch tells a copy from its original.
+    pub fn history_for(&self, redo: u64, holds: &[Place]) -> Vec<RunRecord> {
+        let recent = (self.history.len()).saturating_sub(HISTORY.max(self.runs_from(redo).len()));
+        let branch = self.history.iter().rposition(|run| run.is_branch);
+        let is_kept = |&(index, run): &(usize, &RunRecord)| {
+            index >= recent
+                || Some(index) == branch
+                || holds.iter().any(|hold| hold.needs_run(run.number))
+        };
+        (self.history.iter().enumerate().filter(is_kept))
+            .map(|(_, run)| *run)
+            .collect()
     }
 
     pub fn encode(&self) -> Vec<u8> {

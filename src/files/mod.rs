@@ -8,6 +8,7 @@ pub(crate) mod control;
 mod data;
 mod descriptors;
 pub(crate) mod fingerprint;
+pub(crate) mod holds;
 pub(crate) mod page;
 pub(crate) mod space;
 pub(crate) mod wal;

@@ -7,6 +7,7 @@ use shmem_layout::{Head, Milestone, Segment, SlotId, Tenancy, Waiting};
 use super::health;
 use super::holdings::{LockStatus, ViewStatus};
 use super::lock_file::Record;
+use super::replication::{FollowerStatus, HoldStatus};
 use super::run_id::{GATE_ALONE, RunId};
 use super::store_lock::StoreLock;
 use crate::run::{holders, role_of, slot_of};
@@ -68,6 +69,10 @@ pub struct Status {
     pub views: Vec<ViewStatus>,
     /// The locks on users' keys, and the requests that wait, by key.
     pub locks: Vec<LockStatus>,
+    /// The named holds on the log, by name. A stopped store has them too.
+    pub holds: Vec<HoldStatus>,
+    /// What the store follows, if it is a follower.
+    pub follower: Option<FollowerStatus>,
 }
 
 /// A role whose process, or whose work, has failed and has not succeeded since.
@@ -135,10 +140,19 @@ pub fn status(dir: impl AsRef<Path>) -> Result<Status> {
         failures: Vec::new(),
         views: Vec::new(),
         locks: Vec::new(),
+        holds: Vec::new(),
+        follower: None,
     };
     let store_lock = StoreLock::peek(dir.as_ref())?;
     status.restarts = Record::read(&store_lock.dir).restarts;
-    let (run, shared) = match find_run(&store_lock)? {
+    let found = find_run(&store_lock)?;
+    let head = found.as_ref().ok().map(|(_, shared)| shared.segment.head());
+    let durable = head
+        .filter(|head| head.run.has_reached(Milestone::Ready))
+        .map(|head| head.wal.flushed());
+    status.holds = HoldStatus::of_all(&store_lock.disk, durable);
+    status.follower = FollowerStatus::of(&store_lock.disk);
+    let (run, shared) = match found {
         Ok(found) => found,
         Err(state) => return Ok(Status { state, ..status }),
     };

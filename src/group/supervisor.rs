@@ -284,6 +284,7 @@ impl<'a> Supervisor<'a> {
         }
         let (me, checkpoints) = (&self.me, &self.me.head().checkpoints);
         let Some(closing) = &mut self.closing else {
+            crate::checkpoint::tell_holds_the_time(me);
             if wal::under_insert_lock(me, |wal| wal.close()).is_err() {
                 return Ok(self.gate_taken.elapsed() >= CLOSING_PATIENCE);
             }

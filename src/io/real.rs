@@ -18,7 +18,7 @@ use super::{Disk, File, IfExists, Open};
 use crate::sys::{Directory, available_bytes, limits, monotonic_ns, uninterrupted};
 
 /// An empty file that owns blocks past its end, so that a copy of the store does not carry them.
-const RESERVE: &str = "reserve";
+pub(crate) const RESERVE: &str = "reserve";
 
 /// A store's directory on a real file system.
 #[derive(Debug)]

@@ -23,7 +23,7 @@ use self::worker::Rules;
 pub(crate) use self::worker::{Apply, Expected};
 use crate::checkpoint::{Pace, checkpoint};
 use crate::files::FINGERPRINTS_DIR;
-use crate::files::control::{Control, RunRecord};
+use crate::files::control::{Control, FOLLOWER_RELATION, RunRecord};
 use crate::files::wal::BLOCK;
 use crate::run::SlotHandle;
 use crate::wal::{self, record};
@@ -288,5 +288,7 @@ fn install_catalog(
         }
     }
     me.head().catalog.issue_below(next_id);
+    let is_follower = catalog::find(&me.run, FOLLOWER_RELATION)?.is_some();
+    me.head().run.set_follower(is_follower);
     Ok(keys)
 }

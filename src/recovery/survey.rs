@@ -90,6 +90,10 @@ impl Survey {
             end.max(options.restored.map_or(0, |restored| restored.lsn_max))
         };
         replayed.keep_only(options.only.as_deref());
+        if options.restored.is_some() {
+            // The copy of a follower is a store of its own.
+            (replayed.relations).retain(|_, relation| relation.name != control::FOLLOWER_RELATION);
+        }
         let files_run_ahead = discarded || options.restored.is_some();
         Ok(Self {
             replayed,

@@ -53,6 +53,7 @@ impl Actor for Checkpointer {
         };
 
         self.last_started_ns = me.now_ns();
+        crate::checkpoint::tell_holds_the_time(me);
         let (number, pages_before) = (checkpoints.begin(), counters.checkpoint_pages.get());
         let outcome = me
             .files()

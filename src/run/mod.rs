@@ -38,6 +38,8 @@ pub(crate) struct Run {
     pub files: Files,
     pub wal_output: Mutex<WalOutput>,
     pub generation: ForkGeneration,
+    /// This attachment is the one that writes to a follower.
+    feeds_follower: AtomicBool,
     /// This process may read, whatever the others do.
     is_read_only: AtomicBool,
     supervision: Arc<dyn Supervision>,
@@ -76,6 +78,7 @@ impl Run {
             files,
             wal_output: Mutex::default(),
             generation: ForkGeneration::now(),
+            feeds_follower: AtomicBool::new(false),
             is_read_only: AtomicBool::new(false),
             supervision,
         })
@@ -129,8 +132,27 @@ impl Run {
     pub fn check_writable(&self) -> Result<()> {
         match self.is_read_only.load(Relaxed) {
             true => Err(read_only(self.files.disk.root())),
+            false if self.head().run.is_follower() && !self.feeds_follower.load(Relaxed) => {
+                self.check().and(Err(self.refusal_of_follower()))
+            }
             false => self.check(),
         }
+    }
+
+    #[cold]
+    fn refusal_of_follower(&self) -> Error {
+        let dir = self.files.disk.root();
+        let message = format!(
+            "{} is a follower, and so is read-only; use its primary, or run `millpond promote`",
+            dir.display()
+        );
+        Error::new(ErrorKind::ReadOnly, message).with_path(dir)
+    }
+
+    /// Lets this attachment write although the store is a follower.
+    #[cfg(feature = "replica")]
+    pub fn write_as_follower(&self) {
+        self.feeds_follower.store(true, Relaxed);
     }
 
     /// Why this run takes no more work.

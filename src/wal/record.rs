@@ -153,7 +153,7 @@ pub(crate) enum Record<'a> {
 }
 
 impl<'a> Record<'a> {
-    fn decode(kind: u8, mut fields: Fields<'a>) -> Option<Self> {
+    pub fn decode(kind: u8, mut fields: Fields<'a>) -> Option<Self> {
         let mut sized = || {
             Some((
                 ForkId::from_word(fields.u64()?),
@@ -206,8 +206,8 @@ impl<'a> Record<'a> {
         })
     }
 
-    /// Appends the body of anything but a change, and returns its kind.
-    fn encode(&self, into: &mut Vec<u8>) -> u8 {
+    /// Appends its body, and returns its kind.
+    pub fn encode(&self, into: &mut Vec<u8>) -> u8 {
         let mut words = |kind, words: &[u64]| {
             into.extend(words.iter().flat_map(|word| word.to_le_bytes()));
             kind
@@ -234,7 +234,10 @@ impl<'a> Record<'a> {
                 }
                 GROUP
             }
-            Record::Change(_) => unreachable!("a change is built page by page"),
+            Record::Change(pages) => {
+                into.extend(pages.0.0);
+                CHANGE
+            }
         }
     }
 
@@ -293,16 +296,30 @@ impl<'a> Iterator for PageChanges<'a> {
     }
 }
 
+/// An offset in a payload, and the bytes to put there.
+type Edit<'a> = (usize, &'a [u8]);
+
+/// The sum and the edits in the body of a [`PageChange`]. What is malformed is `None`.
+#[inline]
+pub(crate) fn edits_of(body: &[u8]) -> Option<(u64, impl Iterator<Item = Option<Edit<'_>>>)> {
+    let mut fields = Fields(body);
+    let sum = fields.u64()?;
+    let edits = std::iter::from_fn(move || {
+        (!fields.is_empty()).then(|| {
+            let (offset, len) = (fields.u16()?, fields.u16()?);
+            Some((offset.into(), fields.bytes(len.into())?))
+        })
+    });
+    Some((sum, edits))
+}
+
 /// Applies the edits in the body of a [`PageChange`], and returns the sum that the payload should
 /// then have. Gives `None` if they are malformed.
 pub(crate) fn apply_edits(body: &[u8], payload: &mut [u8]) -> Option<u64> {
-    let mut fields = Fields(body);
-    let sum = fields.u64()?;
-    while !fields.is_empty() {
-        let (offset, len) = (usize::from(fields.u16()?), usize::from(fields.u16()?));
-        payload
-            .get_mut(offset..offset + len)?
-            .copy_from_slice(fields.bytes(len)?);
+    let (sum, edits) = edits_of(body)?;
+    for edit in edits {
+        let (offset, bytes) = edit?;
+        (payload.get_mut(offset..offset + bytes.len())?).copy_from_slice(bytes);
     }
     Some(sum)
 }

@@ -63,7 +63,7 @@ fn wander(map: &Map, tx: &Transaction, model: &mut BTreeMap<Vec<u8>, Vec<u8>>, r
                 // It writes behind, just ahead of and far from a scan that goes from both ends.
                 let (mut scan, mut rest) = (map.range(tx, from.clone()..to.clone()), from..to);
                 for _ in 0..rng.usize(..80) {
-                    let mut left = model.iter().filter(|(key, _)| rest.contains(key));
+                    let mut left = model.iter().filter(|(key, _)| rest.contains(*key));
                     let forwards = rng.u8(..4) > 0;
                     let (found, expected) = match forwards {
                         true => (scan.next(), left.next()),

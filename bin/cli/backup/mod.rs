@@ -14,6 +14,7 @@ use clap::Subcommand;
 
 use dump::Dump;
 use inspect::Inspect;
+pub use report::warn;
 use restore::Restore;
 
 #[derive(Debug, Subcommand)]

@@ -2,12 +2,14 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::{Args, ValueHint};
 use millpond::archive::{Condition, Member};
+use millpond::replica::Until;
 
 use super::report::{as_json, warn, warn_of_damage};
 use super::source::Source;
+use crate::cli::replica::read;
 use crate::common::interrupt;
 
 /// Make a new store from an archive
@@ -19,7 +21,8 @@ Examples:
   millpond restore monday.dump copy -j 4
   millpond restore monday.dump copy --only accounts --only tellers
   ssh vault cat monday.dump | millpond restore - copy
-  millpond restore broken.dump rescued --salvage")]
+  millpond restore broken.dump rescued --salvage
+  millpond restore s3://backups/shop copy --until 2026-03-01T14:30:00Z")]
 pub struct Restore {
     #[command(flatten)]
     source: Source,
@@ -32,10 +35,25 @@ pub struct Restore {
     /// Go on past damage and restore the intact relations, and what is left of any named by --only
     #[arg(long)]
     salvage: bool,
+    /// From a URL: leave out every commit after this RFC 3339 time or LSN [default: the latest]
+    #[arg(long, value_name = "TIME|LSN", value_parser = read::until)]
+    until: Option<Until>,
 }
 
 impl Restore {
     pub fn run(self) -> Result<()> {
+        ensure!(
+            !self.source.is_url() || (self.only.is_empty() && !self.salvage),
+            "--only and --salvage are for a dump; from a URL, restore the whole store"
+        );
+        if let Some(remote) = self.source.remote()? {
+            let until = self.until.unwrap_or(Until::Latest);
+            return read::restore(remote, &self.dir, until, &self.source.format);
+        }
+        ensure!(
+            self.until.is_none(),
+            "a dump has only one moment; --until is for a URL that `replicate` writes to"
+        );
         let interrupted = interrupt::watch()?;
         let report = self.source.read(|archive| {
             let mut archive = archive.cancel_on(interrupted);

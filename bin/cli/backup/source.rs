@@ -7,14 +7,16 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 use clap::{Args, ValueHint};
 use millpond::archive::{Archive, Report};
+use millpond::replica::Remote;
 
 use super::streaming::{Jobs, duplicate, watcher};
 use crate::cli::format::Format;
+use crate::cli::replica;
 
 // `ARCHIVE`, and how to read it.
 #[derive(Debug, Args)]
 pub struct Source {
-    /// A file or directory that `dump` wrote, or - for standard input
+    /// A file or directory that `dump` wrote, - for standard input, or a URL that `replicate` writes to
     #[arg(value_hint = ValueHint::AnyPath)]
     archive: PathBuf,
     #[command(flatten)]
@@ -24,6 +26,22 @@ pub struct Source {
 }
 
 impl Source {
+    /// The continuous backup that it names, if it is a URL.
+    pub fn remote(&self) -> Result<Option<Remote>> {
+        let url = self
+            .archive
+            .to_str()
+            .filter(|_| replica::is_url(&self.archive));
+        let remote = url
+            .map(|url| replica::read::open(url, self.jobs.jobs))
+            .transpose()?;
+        Ok(remote.map(|remote| remote.progress(watcher())))
+    }
+
+    pub fn is_url(&self) -> bool {
+        replica::is_url(&self.archive)
+    }
+
     pub fn read(
         &self,
         how: impl FnOnce(Archive<'_>) -> millpond::Result<Report>,

@@ -3,7 +3,7 @@
 use std::fmt::{self, Display};
 use std::time::Duration;
 
-use millpond::{Histogram, IoStats, PAGE_SIZE, Residency, Stats};
+use millpond::{FollowerStatus, Histogram, HoldStatus, IoStats, PAGE_SIZE, Residency, Stats};
 
 use super::derived::wal_since_checkpoint;
 
@@ -169,4 +169,20 @@ pub const LATENCIES: [Latency; 3] = [
     Latency { key: "read_latency", about: "The time of each read.", read: |io| &io.read_latency },
     Latency { key: "write_latency", about: "The time of each write.", read: |io| &io.write_latency },
     Latency { key: "added_latency", about: "The time that combining added to each batch.", read: |io| &io.added_latency },
+];
+
+#[rustfmt::skip]
+pub const HOLD: &[Figure<HoldStatus>] = &[
+    gauge("lsn", "How far its holder has got.", |h| Count(h.lsn.get())),
+    gauge("lag_bytes", "Durable log that its holder has yet to take.", |h| Count(h.lag_bytes)),
+    gauge("lag_seconds", "Time since its holder last had all of the log.", |h| Time(h.lag)),
+    gauge("active", "Whether its holder is running.", |h| Count(h.is_active.into())),
+    gauge("broken", "Whether the log that it needs has been given up.", |h| Count(h.is_broken.into())),
+];
+
+#[rustfmt::skip]
+pub const FOLLOWER: &[Figure<FollowerStatus>] = &[
+    gauge("lsn", "How far it has got in the primary's log.", |f| Count(f.lsn.get())),
+    gauge("lag_seconds", "Time since it last had all that the archive had.", |f| Time(f.lag)),
+    gauge("active", "Whether it is being kept up to date.", |f| Count(f.is_active.into())),
 ];

@@ -7,6 +7,7 @@ mod prometheus;
 mod text;
 
 use crate::cli::format::Format;
+use crate::cli::replica::lag;
 use crate::cli::target::Target;
 use crate::common::output::print;
 
@@ -37,12 +38,15 @@ impl Stats {
             true => Vec::new(),
             false => derived::residency_by_size(&store)?,
         };
-        let stats = store.stats();
+        let (stats, status) = (store.stats(), millpond::status(&self.target.dir)?);
         if self.prometheus {
-            print(prometheus::render(&stats, &residency))
+            print(prometheus::render(&stats, &residency, &status))
         } else {
-            let json = json::render(&stats, &residency);
-            self.format.print(&json, text::render(&stats, &residency))
+            let json = lag::with_json(json::render(&stats, &residency), &status);
+            self.format.print(
+                &json,
+                text::render(&stats, &residency, &lag::lines(&status)),
+            )
         }
     }
 }

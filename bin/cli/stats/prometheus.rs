@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::ops::RangeInclusive;
 
 use millpond::__private::escape_unprintable;
-use millpond::{Histogram, IoStats, Residency, Stats};
+use millpond::{Histogram, IoStats, Residency, Stats, Status};
 
 use super::counters::{self, Figure};
 
@@ -29,7 +29,7 @@ const SECONDS: Bounds = Bounds {
 /// Labels as they stand between the braces, and what they describe.
 type Series<'a, T> = (String, &'a T);
 
-pub fn render(stats: &Stats, residency: &[Residency]) -> String {
+pub fn render(stats: &Stats, residency: &[Residency], status: &Status) -> String {
     let mut out = Exposition::default();
     let group = [(String::new(), stats)];
     out.figures("", counters::GROUP, &group);
@@ -44,6 +44,7 @@ pub fn render(stats: &Stats, residency: &[Residency]) -> String {
     }
     render_io(&mut out, &stats.io);
     render_residency(&mut out, residency);
+    render_replication(&mut out, status);
     out.lines.join("\n")
 }
 
@@ -69,6 +70,24 @@ fn render_io(out: &mut Exposition, io: &[IoStats]) {
         let name = format!("io_{}_seconds", latency.key);
         out.family(&name, "histogram", latency.about);
         out.io_histograms(&rows, latency.read, &SECONDS);
+    }
+}
+
+fn render_replication(out: &mut Exposition, status: &Status) {
+    let label = |key, value| format!(r#"{key}="{}""#, label_value(value));
+    if !status.holds.is_empty() {
+        let rows = status
+            .holds
+            .iter()
+            .map(|hold| (label("name", &hold.name), hold));
+        out.figures("hold_", counters::HOLD, &Vec::from_iter(rows));
+    }
+    if let Some(follower) = &status.follower {
+        out.figures(
+            "follower_",
+            counters::FOLLOWER,
+            &[(label("source", &follower.source), follower)],
+        );
     }
 }
 

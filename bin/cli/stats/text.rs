@@ -8,7 +8,8 @@ use crate::common::sizes::human_bytes;
 
 const CUTS: [Cut; Cut::ALL.len()] = *Cut::ALL.first_chunk().unwrap();
 
-pub fn render(stats: &Stats, residency: &[Residency]) -> String {
+pub fn render(stats: &Stats, residency: &[Residency], replication: &[String]) -> String {
+    let summary = (replication.iter()).fold(summary(stats), |text, line| format!("{text}\n{line}"));
     let tables = [
         pool(stats),
         reads(stats),
@@ -20,7 +21,7 @@ pub fn render(stats: &Stats, residency: &[Residency]) -> String {
         relations(residency),
     ];
     let tables = tables.iter().filter(|table| !table.is_empty());
-    tables.fold(summary(stats), |text, table| format!("{text}\n\n{table}"))
+    tables.fold(summary, |text, table| format!("{text}\n\n{table}"))
 }
 
 fn summary(stats: &Stats) -> String {

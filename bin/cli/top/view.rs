@@ -14,6 +14,7 @@ use ratatui::widgets::{Block, Borders, Paragraph, RenderDirection, Row, Sparklin
 use super::monitor::{Activity, Monitor, Rates};
 use crate::cli::format::{human_count, human_time, latency, mean, percent};
 use crate::cli::group::{describe_blocker, describe_wait};
+use crate::cli::replica::lag;
 use crate::cli::stats::derived::{
     SIZE_CLASSES, actor, by_size_class, describe_views, wal_since_checkpoint,
 };
@@ -32,7 +33,8 @@ pub struct Screen<'a> {
 impl Widget for Screen<'_> {
     fn render(self, area: Rect, buffer: &mut Buffer) {
         let monitor = self.monitor;
-        let lines = gauge_lines(monitor, area.width / 5);
+        let mut lines = gauge_lines(monitor, area.width / 5);
+        lines.extend(lag::lines(&monitor.status).into_iter().map(Line::from));
         let room = area
             .height
             .saturating_sub(FIXED_HEIGHT + lines.len() as u16);

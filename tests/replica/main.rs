@@ -1,0 +1,17 @@
+//! Continuous backup, restore to a moment, and followers.
+
+#[path = "../common/mod.rs"]
+mod common;
+
+mod commands;
+mod damage;
+mod followers;
+mod fuzz;
+mod histories;
+mod holds;
+mod lineage;
+mod outages;
+mod s3;
+mod seaweed;
+mod stress;
+mod support;
