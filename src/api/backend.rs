@@ -169,8 +169,16 @@ impl Backend {
     /// CPU's cache. To read ahead from disk, use a [stream](Backend::stream).
     #[inline]
     pub fn prefetch(&self, block: Block) {
+        self.prefetch_start(block, 1);
+    }
+
+    /// [`Backend::prefetch`], for the first `bytes` of the page. Just before a read, it makes the
+    /// misses on those overlap the read's own.
+    #[inline]
+    pub fn prefetch_start(&self, block: Block, bytes: usize) {
         if let Some(tag) = block.tag_in(self.salt) {
-            self.pool.prefetch(self.likely_place(tag));
+            self.pool
+                .prefetch_start(self.likely_place(tag), bytes.min(crate::PAYLOAD_SIZE));
         }
     }
 

@@ -199,7 +199,6 @@ impl<'c> TreeChange<'c> {
             if self.held(tree, pointer.to).is_none()
                 && let Some(page) = tree.if_there(self.change.page(tree.block(pointer.to)))?
             {
-                node::prefetch_slots(&page);
                 if tree
                     .node_for(Target::At(key), 0, pointer.to, &page)
                     .is_some()

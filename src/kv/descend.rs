@@ -114,6 +114,7 @@ impl Tree {
                 self.confirm_stale(backend, pointer)?;
                 continue 'from_root;
             }
+            node::prefetch_slots(self, backend, pointer.to);
             return Ok(pointer);
         }
     }
@@ -147,13 +148,12 @@ impl Tree {
     ) -> Result<T> {
         loop {
             let pointer = self.descend(backend, Target::At(key), |_, _| Ok(()))?;
-            if let Some(page) = self.follow(backend, pointer.to)? {
-                node::prefetch_slots(&page);
-                if let Some(leaf) = self.node_for(Target::At(key), 0, pointer.to, &page) {
-                    let mut promised = Promised::default();
-                    promised.note(&page, page.lsn());
-                    return visit(&leaf, promised);
-                }
+            if let Some(page) = self.follow(backend, pointer.to)?
+                && let Some(leaf) = self.node_for(Target::At(key), 0, pointer.to, &page)
+            {
+                let mut promised = Promised::default();
+                promised.note(&page, page.lsn());
+                return visit(&leaf, promised);
             }
             self.confirm_stale(backend, pointer)?;
         }

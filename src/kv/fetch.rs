@@ -6,7 +6,7 @@ use super::descend::Target;
 use super::durability::Promised;
 use super::entries::Entries;
 use super::keys::{End, KeyRange, compare};
-use super::node::{self, Entry, Node};
+use super::node::{Entry, Node};
 use super::tree::Tree;
 use crate::{Backend, Block, ErrorKind, PAYLOAD_SIZE, PageRef, Result};
 
@@ -152,7 +152,6 @@ impl Fetcher {
                 Ok(())
             })?;
         let page = self.tree.follow(backend, pointer.to)?;
-        page.iter().for_each(|page| node::prefetch_slots(page));
         if !page.map_or(Ok(false), |page| self.copy_leaf(backend, end, page))? {
             return self.tree.confirm_stale(backend, pointer);
         }

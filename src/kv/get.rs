@@ -144,12 +144,9 @@ impl<'a> Many<'a> {
         for group in self.wanted.chunks(GROUP) {
             group
                 .iter()
-                .for_each(|wanted| backend.prefetch(tree.block(wanted.leaf)));
+                .for_each(|wanted| node::prefetch_slots(tree, backend, wanted.leaf));
             pages.extend(stream.by_ref().take(group.len()).map(Result::ok));
-            pages
-                .iter()
-                .flatten()
-                .for_each(|page| node::prefetch_slots(page));
+
             let leaves: [_; GROUP] = std::array::from_fn(|at| {
                 let (wanted, page) = (group.get(at)?, pages.get(at)?.as_ref()?);
                 let mut promised = Promised::default();

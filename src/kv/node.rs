@@ -23,7 +23,7 @@ use super::holes;
 use super::keys::{KeyRange, compare};
 use super::limits::MAX_KEY_BYTES;
 use super::tree::Tree;
-use crate::{Error, PAYLOAD_SIZE, PageMut, Result};
+use crate::{Backend, Error, PAYLOAD_SIZE, PageMut, Result};
 
 const KIND: u8 = b'N';
 pub(super) const HEADER_BYTES: usize = 16;
@@ -570,11 +570,9 @@ pub(super) fn is_node(page: &[u8]) -> bool {
     Header::decode(page).is_some()
 }
 
-/// Reads a byte from each cache line in which a leaf's header and slots usually lie. The misses
-/// then overlap, where a binary search would take them one after another.
+/// Starts the misses on the cache lines in which a leaf's header and slots usually lie. They then
+/// overlap, where a binary search would take them one after another.
 #[inline]
-pub(super) fn prefetch_slots(page: &[u8]) {
-    const LINES: usize = 9;
-    let lines = page.as_chunks::<64>().0.iter().take(LINES);
-    std::hint::black_box(lines.fold(0, |sum, line| sum ^ line[0]));
+pub(super) fn prefetch_slots(tree: &Tree, backend: &Backend, number: u32) {
+    backend.prefetch_start(tree.block(number), 576);
 }

@@ -42,15 +42,19 @@ impl PoolHandle {
     /// Starts pulling a page's header and first line into the CPU's cache.
     #[inline(always)]
     pub fn prefetch(&self, tag: Tag) -> Option<FrameId> {
+        self.prefetch_start(tag, 1)
+    }
+
+    /// [`Self::prefetch`], for the first `bytes` of the payload.
+    #[inline(always)]
+    pub fn prefetch_start(&self, tag: Tag, bytes: usize) -> Option<FrameId> {
+        const CACHE_LINE: usize = 64;
         let segment = &self.me.segment;
         segment.table().find_with(tag, |id| {
-            sys::prefetch(
-                segment
-                    .page(id)
-                    .as_ptr()
-                    .cast::<u8>()
-                    .wrapping_add(HEADER_SIZE),
-            );
+            let page = segment.page(id).as_ptr().cast::<u8>();
+            for offset in (0..bytes).step_by(CACHE_LINE) {
+                sys::prefetch(page.wrapping_add(HEADER_SIZE + offset));
+            }
         })
     }
 

@@ -74,6 +74,8 @@ const fn workload(
 pub const WORKLOADS: &[Workload] = &[
     workload("tenth-direct-get",      Operation::Get(1),                       2, true,  Cache::TenthDirect),
     workload("tenth-direct-get-many", Operation::GetMany(1000),                2, true,  Cache::TenthDirect),
+    workload("lone-direct-get",       Operation::Get(1),                       1, true,  Cache::TenthDirect),
+    workload("lone-direct-get-many",  Operation::GetMany(1000),                1, true,  Cache::TenthDirect),
     workload("tenth-direct-scan",     Operation::ScanAll,                      1, true,  Cache::TenthDirect),
     workload("tenth-direct-put",      Operation::Overwrite,                    8, true,  Cache::TenthDirect),
     workload("tenth-get",             Operation::Get(1),                       2, true,  Cache::Tenth),
