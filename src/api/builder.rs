@@ -3,11 +3,11 @@
 use shmem_layout::RelationKey;
 
 use super::{Relation, Store};
-use crate::catalog::{BulkWriter, Operation};
+use crate::catalog::{BulkWriter, Operation, Shown};
 use crate::checkpoint::await_wal_room;
 use crate::pool::PoolHandle;
 use crate::run::SlotHandle;
-use crate::{Error, ErrorKind, Fork, PAYLOAD_SIZE, Result, wal};
+use crate::{Error, ErrorKind, Fork, PAYLOAD_SIZE, Result};
 
 /// Builds a relation directly on disk, past the pool and the WAL, so each page is written once.
 ///
@@ -97,7 +97,7 @@ impl Builder {
             if let Some(old) = self.replaced {
                 operation.plan_replacement(old, self.key)?;
             }
-            wal::flush(operation.me(), operation.commit()?)?;
+            operation.commit_if(Shown::WhenDurable, || Ok(true))?;
             // The relation cannot be dropped before the operation ends.
             self.store.handle(self.key)
         };
