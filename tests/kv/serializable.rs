@@ -121,9 +121,10 @@ fn judge(wanted: u64, validates: bool) -> Report {
     let mut clients = Vec::from_iter((0..PROCESSES).map(|_| start()));
     let (mut events, mut committed, mut kills) = (Vec::new(), 0, 0);
     while !clients.is_empty() {
-        std::thread::sleep(Duration::from_millis(10));
         let mut victim = clients.remove(0);
-        let mut said = vec![victim.hear()];
+        let mut said = Vec::from_iter((0..wanted / 100).map(|_| victim.hear()));
+        // Somewhere in its next transactions.
+        std::thread::sleep(Duration::from_micros(fastrand::u64(..500)));
         assert!(victim.ended().is_none(), "a client failed");
         victim.kill();
         said.extend(std::iter::from_fn(|| victim.try_hear()));
