@@ -31,7 +31,7 @@ impl RingState {
         let frames = me.segment.pool().size();
         // A small pool gives a larger fraction, so that its I/O can still be combined.
         let most = (frames / 32).max((frames / 8).min(80));
-        let size = (me.head().size(Key::RingSize(kind)) / PAGE_SIZE).clamp(1, most);
+        let size = (me.head().size(Key::RingSize(kind)) / PAGE_SIZE).clamp(1, most.max(1));
         Self {
             kind,
             size,
