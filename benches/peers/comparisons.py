@@ -113,19 +113,23 @@ def update() -> Iterator[Row]:
 
 
 def defaults() -> Iterator[Row]:
-    """Our default settings but for the pool's size, for long enough that checkpoints run."""
+    """Our default settings, for long enough that checkpoints run. The peer's pool holds the data."""
 
-    def pair(flags: str) -> tuple[Run, tuple[Run, ...]]:
+    def row(flags: str, at_least: float | None = None) -> Row:
         run = replace(bench(f"{flags} --after-checkpoint"), duration=30, repeatable=False)
-        peer = run.plus("--set max_wal_size=1GB --set min_wal_size=1GB")
-        return run.plus("--defaults"), in_both_modes(peer)
+        # Our pool grows during the warm-up.
+        ours = run.plus("--defaults --warmup 10")
+        peer = run.plus("--pool 1088M --set max_wal_size=1GB --set min_wal_size=1GB")
+        return Row(title_of(ours), "ops_per_s", (ours,), in_both_modes(peer), at_least=at_least)
 
-    ours, peers = pair("update --data 1G --pool 1088M --clients 2")
-    yield Row(title_of(ours), "ops_per_s", (ours,), peers, at_least=1.5)
-    yield alone(ours, "written_per_op", at_most=600)
-    yield alone(ours, "p999_us", at_most=1000)
-    ours, peers = pair("tpcb --data 1G --pool 512M --clients 8")
-    yield Row(title_of(ours), "ops_per_s", (ours,), peers)
+    updates = row("update --data 1G --clients 2", at_least=1.5)
+    yield updates
+    yield alone(updates.ours[0], "written_per_op", at_most=600)
+    yield alone(updates.ours[0], "p999_us", at_most=1000)
+    yield row("tpcb --data 1G --clients 8")
+    reads = bench("read --data 1G --clients 2")
+    ours = reads.plus("--defaults --warmup 10")
+    yield Row(title_of(ours), "ops_per_s", (ours,), peers_of(reads.plus("--pool 1088M")))
 
 
 def eviction() -> Iterator[Row]:

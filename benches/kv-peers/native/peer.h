@@ -11,7 +11,9 @@ enum class Outcome : int { Done, Missing, Conflict, Failed };
 
 struct Setup {
     uint64_t cache_bytes;
-    bool durable, direct, is_first;
+    bool durable;
+    uint8_t cache;
+    bool is_first;
 };
 
 // Gets a copy of a value, which it may change. Returns whether to go on.

@@ -7,6 +7,7 @@ use clap::ValueEnum;
 
 #[cfg(any(feature = "berkeley", feature = "rocksdb"))]
 use crate::native::Native;
+use crate::workload::Cache;
 use crate::{lmdb, pond, redb, sqlite};
 
 pub type Key = [u8; 16];
@@ -80,8 +81,7 @@ pub struct Setup {
     pub cache_bytes: u64,
     /// Whether a put is on disk when it returns.
     pub durable: bool,
-    /// Whether millpond bypasses the kernel's cache. The others cannot.
-    pub direct: bool,
+    pub cache: Cache,
     /// Whether nobody else has the store open.
     pub is_first: bool,
 }

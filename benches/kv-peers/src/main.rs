@@ -162,6 +162,10 @@ impl Bench<'_> {
         for _ in 0..self.arguments.rounds {
             for ((&engine, store), turns) in self.engines.iter().zip(&mut *stores).zip(&mut turns) {
                 if workload.suits(engine) {
+                    // Its pool may have shrunk during the others' turns.
+                    if engine == Engine::Millpond && workload.cache == Cache::All {
+                        workload::warm(&mut **store, self.arguments.keys)?;
+                    }
                     let measure = || worker::measure(workload, self.arguments, self.dir, engine);
                     turns.push(
                         workload

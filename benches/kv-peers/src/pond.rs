@@ -1,4 +1,4 @@
-//! millpond with its default settings, but for the pool's size.
+//! millpond with its default settings, unless the workload limits its cache.
 
 use std::path::Path;
 
@@ -7,6 +7,7 @@ use millpond::kv::{Durability, Loader, Map};
 use millpond::{Backend, IoMode, Options, PAGE_SIZE};
 
 use crate::engine::{Connection, Key, Setup, Transfer, Value, balance, consume, copy, rewrite};
+use crate::workload::Cache;
 
 const NAME: &str = "data";
 
@@ -18,15 +19,13 @@ pub struct Pond {
 
 impl Pond {
     pub fn open(dir: &Path, setup: Setup) -> Result<Pond> {
-        let io = if setup.direct {
-            IoMode::Direct
-        } else {
-            IoMode::Buffered
+        let limited = Options::new().pool_size(setup.cache_bytes);
+        let options = match setup.cache {
+            Cache::All => Options::new(),
+            Cache::Tenth => limited.io(IoMode::Buffered),
+            Cache::TenthDirect => limited.io(IoMode::Direct),
         };
-        let store = Options::new()
-            .pool_size(setup.cache_bytes)
-            .io(io)
-            .open(dir)?;
+        let store = options.open(dir)?;
         let backend = store.backend()?;
         let durability = if setup.durable {
             Durability::Immediate
@@ -106,7 +105,8 @@ impl Connection for Pond {
 
     fn get_many(&mut self, keys: &[Key]) -> Result<u64> {
         let mut count = 0;
-        self.map()?.get_many_with(&self.backend, keys, |_, value| count += consume(value))?;
+        self.map()?
+            .get_many_with(&self.backend, keys, |_, value| count += consume(value))?;
         Ok(count)
     }
 

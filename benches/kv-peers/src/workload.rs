@@ -36,8 +36,10 @@ enum Among {
 }
 
 /// How much of the data a store may keep in its own memory.
-#[derive(Clone, Copy, PartialEq)]
+#[repr(u8)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Cache {
+    /// The peers are given enough, and millpond finds its own size.
     All,
     /// The kernel's cache may hold the rest. LMDB has no other.
     Tenth,
@@ -107,7 +109,7 @@ impl Cache {
         Setup {
             cache_bytes: cache_bytes.max(1 << 20),
             durable: true,
-            direct: self != Cache::Tenth,
+            cache: self,
             is_first: true,
         }
     }
@@ -155,6 +157,14 @@ impl Workload {
         }
         Ok(result)
     }
+}
+
+/// Gives a pool that sizes itself the random gets that make it grow, as a scan does not.
+pub fn warm(store: &mut dyn Connection, keys: u64) -> Result<()> {
+    for _ in 0..keys / 3 {
+        store.get(&[key(fastrand::u64(..keys) * KEY_SPACING)])?;
+    }
+    Ok(())
 }
 
 pub struct Driver<'a> {

@@ -30,9 +30,9 @@ pub struct Args {
     /// Client processes
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u16).range(1..=1000))]
     pub clients: u16,
-    /// Size of the pool
-    #[arg(long, value_name = "SIZE", default_value = "512M", value_parser = millpond::parse_size)]
-    pub pool: u64,
+    /// Size of the pool [default: 512M, or with --defaults one that sizes itself]
+    #[arg(long, value_name = "SIZE", value_parser = millpond::parse_size)]
+    pub pool: Option<u64>,
     /// Size of the data
     #[arg(long, value_name = "SIZE", default_value = "256M", value_parser = data_size)]
     pub data: u64,
@@ -61,7 +61,7 @@ pub struct Args {
         default_value = "buffered"
     )]
     pub io: Io,
-    /// Keep every default but the pool's size: direct I/O, and checkpoints as they fall due
+    /// Keep every default: a pool that sizes itself, direct I/O, and checkpoints as they fall due
     #[arg(long, conflicts_with_all = ["io", "combine"])]
     pub defaults: bool,
     /// With off, the pool writes one page at a time, in every role
@@ -170,8 +170,12 @@ impl Args {
         (self.data / PAGE_SIZE as u64) as u32
     }
 
+    pub fn pool_bytes(&self) -> u64 {
+        self.pool.unwrap_or(512 << 20)
+    }
+
     pub fn pool_pages(&self) -> u32 {
-        u32::try_from(self.pool / PAGE_SIZE as u64).unwrap_or(u32::MAX)
+        u32::try_from(self.pool_bytes() / PAGE_SIZE as u64).unwrap_or(u32::MAX)
     }
 }
 

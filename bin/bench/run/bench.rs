@@ -118,7 +118,10 @@ impl<'a> Bench<'a> {
 
 /// As a rule no checkpoint starts by itself, and the group does not stop between two opens.
 fn tuned(args: &Args) -> Result<Options> {
-    let mut options = Options::new().pool_size(args.pool);
+    let mut options = Options::new();
+    if args.pool.is_some() || !args.defaults {
+        options = options.pool_size(args.pool_bytes());
+    }
     if args.defaults {
         return args.settings.apply(options);
     }

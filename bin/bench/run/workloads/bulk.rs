@@ -50,7 +50,7 @@ pub fn checkpoint(bench: &Bench) -> Result<Vec<Value>> {
     let dirty = (f64::from(args.data_pages()) * args.dirty) as u32;
     let needed = u64::from(dirty) * PAGE_SIZE as u64 + POOL_SLACK;
     ensure!(
-        needed <= args.pool,
+        needed <= args.pool_bytes(),
         "--pool must exceed the dirty pages by 8M"
     );
     let store = bench.open()?;

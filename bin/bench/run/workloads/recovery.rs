@@ -102,7 +102,7 @@ pub fn drops(bench: &Bench) -> Result<Vec<Value>> {
         let store = bench
             .options
             .clone()
-            .pool_size(args.pool.min(16 << 20))
+            .pool_size(args.pool_bytes().min(16 << 20))
             .open(&bench.dir)?;
         store
             .relations()?

@@ -36,7 +36,7 @@ impl Tables {
 pub fn load_of(args: &Args, operation: Operation) -> Load {
     let writes = operation != Operation::Read;
     let flush = writes && args.sync_commit == Switch::On;
-    let resident = args.data + POOL_SLACK <= args.pool;
+    let resident = args.data + POOL_SLACK <= args.pool_bytes();
     let clients = u64::from(args.clients);
     Load {
         operation,
