@@ -33,18 +33,16 @@ impl Sizing {
         } = &mut sizing.plan;
         sizing.allowance.check(*frames)?;
         let limit = limits::file_size();
-        // Every row is in one file. The table of old versions gets an eighth of what that may be.
-        let bytes_with = |old_versions| {
-            Geometry {
-                old_versions,
-                ..*geometry
-            }
-            .bytes_before_pages()
+        // Every row is in one file. Old versions and locks get a sixteenth of what that may be.
+        let least = Geometry {
+            old_versions: 1,
+            locks: 1,
+            ..*geometry
         };
-        let mut halves = std::iter::successors(Some(geometry.old_versions), |most| Some(most / 2));
-        let is_small =
-            |&most: &usize| bytes_with(most).saturating_sub(bytes_with(1)) as u64 <= limit / 8;
-        geometry.old_versions = halves.find(is_small).unwrap_or(1);
+        while (geometry.bytes_before_pages() - least.bytes_before_pages()) as u64 > limit / 16 {
+            geometry.old_versions = geometry.old_versions.div_ceil(2);
+            geometry.locks = geometry.locks.div_ceil(2);
+        }
         while geometry.bytes() as u64 > limit && geometry.max_frames > *frames {
             geometry.max_frames = (geometry.max_frames / 8 * 7).max(*frames);
         }
@@ -106,6 +104,7 @@ impl Sizing {
         fitted.put(Key::MaxPoolSize, most as u64);
         let versions = (self.plan.geometry.old_versions * PAGE_SIZE) as u64;
         fitted.put(Key::MaxVersionSize, versions);
+        fitted.put(Key::MaxLocks, self.plan.geometry.locks as u64);
         if asked.get(Key::Io) == IO_AUTO {
             let is_cached = !asked.is_on(Key::PoolSize) && self.allowance.is_cramped();
             let mode = if is_cached {
