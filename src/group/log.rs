@@ -42,6 +42,8 @@ impl Write for LogFile {
 /// Only for a process that is a role and nothing else.
 pub(super) fn install(link: &Arc<GroupLink>, log: Log) {
     let format = tracing_subscriber::fmt()
+        // Another crate of the host's may switch colours on.
+        .with_ansi(false)
         .with_target(false)
         .log_internal_errors(false);
     let link = Arc::clone(link);
