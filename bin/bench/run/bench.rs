@@ -128,6 +128,7 @@ fn tuned(args: &Args) -> Result<Options> {
     options = options
         .io(args.io.into())
         .set("warm_start", "off")?
+        .set("lazy_roles", "off")?
         .set("linger", "5s")?;
     // What a put logs is measured across checkpoints.
     if !matches!(args.workload, Workload::KvInsert | Workload::KvOverwrite) {
