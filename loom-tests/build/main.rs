@@ -53,6 +53,12 @@ const FITTINGS: &[(&str, &str, &str)] = &[
         "fn refuse_to_truncate_a_map(&self, relation: &Relation, pages: u64) -> Result<()> «{»",
         "{ return Ok(());",
     ),
+    // A thread of the host's would outlive the execution, so no idle slot is kept.
+    (
+        "src/api",
+        "fn start_sweeper(self: &Arc<Self>) -> bool «{»",
+        "{ return false;",
+    ),
     // No role is ever started from this executable, so their code need not be compiled.
     (
         "src/group",

@@ -90,8 +90,4 @@ fn execute() {
     kill::reset();
     trace::clear();
     (progress.execution)();
-    if std::env::var_os("DBG").is_some() {
-        trace::print();
-        println!("-- {}", super::timeouts());
-    }
 }

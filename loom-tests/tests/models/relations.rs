@@ -45,5 +45,5 @@ model! {
         Process::copy,
         |p| p.append(&[A], 2, 1),
     ];
-    fails_if_the_view_does_not_wait_for_records: ViewIgnoresUnappliedRecords => "not as committed";
+    fails_if_the_size_is_not_kept: SizeIsNotKept => "not as committed";
 }

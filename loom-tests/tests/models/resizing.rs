@@ -56,5 +56,5 @@ model! {
         |p| _ = p.doomed(|p| resize(p, 5)),
         |p| [A, B].into_iter().for_each(|block| p.read(block)),
     ];
-    fails_if_the_split_is_left_half_done: ReaperLeavesTheSplit => "not as committed";
+    fails_if_the_split_is_left_half_done: ReaperLeavesTheSplit => "cannot be found by its tag";
 }

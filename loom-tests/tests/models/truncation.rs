@@ -31,9 +31,10 @@ model! {
         |p| {
             p.write_back(B);
             put_b(p);
+            p.write_back(B);
         },
     ];
-    fails_if_the_bar_is_lifted_early: BarIsLiftedBeforeTheRecordIsFinished => "not as committed";
+    fails_if_the_bar_is_lifted_early: BarIsLiftedBeforeTheRecordIsFinished => "a power cut would lose";
 }
 
 model! {

@@ -113,6 +113,16 @@ impl Process {
         });
     }
 
+    pub fn append_long(&self, block: u32, value: u8) {
+        self.act(Action::Append(&[], block, value), || {
+            let long = self.store.long_change(&[self.relation()])?;
+            let change = long.change()?;
+            set_value(&mut change.new_page(self.relation().block(block))?, value)?;
+            change.commit()?;
+            long.commit()
+        });
+    }
+
     /// Gives `value` to the pages in a change that is left open. Each edit of `bulk` adds that many
     /// bytes to the undo and to the record.
     pub fn edit<'b>(
