@@ -27,7 +27,7 @@ use crate::{
 };
 
 /// Changes with any change to a shared structure or to a protocol on one.
-pub const LAYOUT_VERSION: u32 = 3;
+pub const LAYOUT_VERSION: u32 = 4;
 /// Where the layout version is, in every version.
 pub const LAYOUT_VERSION_OFFSET: usize = std::mem::offset_of!(Head, version);
 
@@ -691,7 +691,7 @@ mod tests {
                 LAYOUT_VERSION,
                 layout.bytes().fold(0xCBF2_9CE4_8422_2325, fnv)
             ),
-            (3, 15598339303949555537),
+            (4, 8855561678604430967),
             "a new layout needs a new LAYOUT_VERSION, and both go here"
         );
     }
