@@ -47,7 +47,7 @@ pub(super) fn start(
     for name in [".", LOCK_NAME, control::NAME, DATA_DIR, wal::DIR] {
         dir.share(name);
     }
-    let sizing = Sizing::shared(settings)?;
+    let sizing = Sizing::shared(settings)?.for_store_in(dir);
     let shared = shm::create(&name, sizing.plan, settings.is_on(Key::HugePages), dir)?;
     crash_point!("start.segment_created");
     initialize(&shared.segment, &sizing, settings, opening, &control);

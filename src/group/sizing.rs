@@ -10,7 +10,7 @@ use crate::files::control;
 use crate::pool::{Allowance, FIRST_FRAMES, begin_sizing};
 use crate::run::FIXED_SLOTS;
 use crate::settings::{IO_AUTO, Key, Settings, Values, show_size};
-use crate::sys::{limits, shm};
+use crate::sys::{Directory, limits, shm};
 use crate::{Error, ErrorKind, IoMode, PAGE_SIZE, Result};
 
 /// The most that a pool can grow to where the machine's memory is not known.
@@ -21,6 +21,8 @@ const FALLBACK_CEILING: u64 = 1 << 30;
 pub(super) struct Sizing {
     pub plan: shm::Plan,
     allowance: Allowance,
+    /// Whether the kernel's cache is to make up for a pool that cannot grow.
+    wants_cache: bool,
 }
 
 impl Sizing {
@@ -94,7 +96,21 @@ impl Sizing {
             slots: FIXED_SLOTS,
             frames,
         };
-        Ok(Self { plan, allowance })
+        Ok(Self {
+            plan,
+            allowance,
+            wants_cache: false,
+        })
+    }
+
+    /// Chooses the kernel's cache if only `/dev/shm` is small, and if that is as safe in `dir` as
+    /// direct I/O.
+    pub fn for_store_in(self, dir: &Directory) -> Self {
+        let wants_cache = self.allowance.is_cramped() && dir.reports_failed_write_backs();
+        Self {
+            wants_cache,
+            ..self
+        }
     }
 
     /// The settings, with a value for each that was left to the machine and is fixed for the run.
@@ -106,7 +122,7 @@ impl Sizing {
         fitted.put(Key::MaxVersionSize, versions);
         fitted.put(Key::MaxLocks, self.plan.geometry.locks as u64);
         if asked.get(Key::Io) == IO_AUTO {
-            let is_cached = !asked.is_on(Key::PoolSize) && self.allowance.is_cramped();
+            let is_cached = !asked.is_on(Key::PoolSize) && self.wants_cache;
             let mode = if is_cached {
                 IoMode::Buffered
             } else {

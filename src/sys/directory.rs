@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use nix::errno::Errno;
 use nix::fcntl::{AtFlags, OFlag, openat};
 use nix::sys::stat::{Mode, fstatat, mkdirat};
+use nix::sys::statfs::{OVERLAYFS_SUPER_MAGIC, fstatfs};
 use nix::unistd::geteuid;
 
 use super::{descriptors, uninterrupted};
@@ -71,6 +72,11 @@ impl Directory {
 
     pub fn metadata(&self) -> io::Result<std::fs::Metadata> {
         self.handle.metadata()
+    }
+
+    /// Whether `syncfs` here reports a failed write-back. Overlayfs does not pass those on.
+    pub fn reports_failed_write_backs(&self) -> bool {
+        fstatfs(&self.handle).is_ok_and(|found| found.filesystem_type() != OVERLAYFS_SUPER_MAGIC)
     }
 
     /// The inode number of whatever has this name now.

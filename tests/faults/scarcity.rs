@@ -1,11 +1,13 @@
 //! Stores with their default settings, where `/dev/shm` or memory is short.
 
 use std::path::{Path, PathBuf};
-use std::{fs, thread};
+use std::process::Command;
+use std::{env, fs, thread};
 
 use millpond::{ErrorKind, Options, Store};
+use nix::sys::statfs::{OVERLAYFS_SUPER_MAGIC, statfs};
 
-use crate::common::mounts::{ballast, with_private_mounts};
+use crate::common::mounts::{ballast, run, with_private_mounts};
 use crate::common::pond::*;
 use crate::common::*;
 
@@ -32,11 +34,13 @@ fn press(store: &Store) {
 fn many_stores_share_dockers_dev_shm_and_use_the_kernels_cache() {
     with_private_mounts(|me| {
         me.mount("/dev/shm", "64M");
+        let is_overlay =
+            statfs(&env::temp_dir()).unwrap().filesystem_type() == OVERLAYFS_SUPER_MAGIC;
         let test = |number| {
             let store = Store::temporary().unwrap();
             let relation = numbered(&store, "r", if number == 0 { 1500 } else { 50 });
             assert_eq!(numbers(&store, &relation)[49], 50);
-            assert_eq!(io_mode(&store), "buffered");
+            assert!(io_mode(&store) == "buffered" || is_overlay);
             store.close().unwrap();
         };
         thread::scope(|scope| (0..8).for_each(|_| _ = scope.spawn(|| (0..3).for_each(test))));
@@ -46,6 +50,30 @@ fn many_stores_share_dockers_dev_shm_and_use_the_kernels_cache() {
         assert_eq!(io_mode(&fixed), "direct");
         let error = refused(fixed.set("pool_size", "63M"), ErrorKind::SharedMemory);
         assert_mentions(&error, &["free", "--shm-size"]);
+    });
+}
+
+#[test]
+fn a_store_on_overlayfs_keeps_direct_io_however_small_dev_shm_is() {
+    if !can_run(&["grep", "-qw", "overlay", "/proc/filesystems"]) {
+        return;
+    }
+    with_private_mounts(|me| {
+        me.mount("/dev/shm", "64M");
+        me.mount(me.dir(), "64M");
+        for name in ["lower", "upper", "work", "merged"] {
+            fs::create_dir(me.dir().join(name)).unwrap();
+        }
+        let layers = "lowerdir=lower,upperdir=upper,workdir=work";
+        run(Command::new("mount")
+            .args(["-t", "overlay", "-o", layers, "overlay", "merged"])
+            .current_dir(me.dir()));
+        for (dir, expected) in [("merged/store", "direct"), ("store", "buffered")] {
+            let dir = me.dir().join(dir);
+            let found = io_mode(&Store::open(&dir).unwrap());
+            millpond::stop(dir).unwrap();
+            assert_eq!(found, expected);
+        }
     });
 }
 
