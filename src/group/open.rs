@@ -92,7 +92,7 @@ fn try_join(
     }
 }
 
-fn not_running(store_lock: &StoreLock) -> Result<Error> {
+pub(super) fn not_running(store_lock: &StoreLock) -> Result<Error> {
     let path = store_lock.dir.path();
     Ok(match examine(&store_lock.disk)? {
         Contents::Nothing => no_store_yet(path),

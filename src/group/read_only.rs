@@ -10,7 +10,7 @@ use shmem_layout::{Milestone, Segment};
 
 use super::directory::{Contents, examine, no_store_yet};
 use super::look::{Found, look};
-use super::open::open;
+use super::open::{not_running, open};
 use super::self_help::SelfHelp;
 use super::sizing::Sizing;
 use super::start::{Opening, initialize, load_control};
@@ -20,7 +20,7 @@ use crate::io::ReadOnlyDisk;
 use crate::pool::{PoolHandle, Sizer};
 use crate::run::{Run, SlotHandle, slot_of};
 use crate::settings::Settings;
-use crate::sys::{Hold, shm, thread};
+use crate::sys::{Hold, interrupt, shm, thread};
 use crate::writeback::Writeback;
 use crate::{Error, ErrorKind, Result, Role};
 
@@ -35,22 +35,25 @@ pub(crate) fn open_read_only(path: &Path, opening: &Opening) -> Result<Arc<Run>>
         ..opening.clone()
     };
     loop {
-        store_lock.take_gate(Hold::Shared)?;
-        let opened = match look(&store_lock)? {
-            Found::Nobody if opening.start => Some(open_stopped(&store_lock, &joining)?),
-            Found::Nobody => Some(open(path, &joining)?),
-            Found::Running(_) => {
-                store_lock.release_gate();
-                join(path, &joining)?
+        // A run that has ended without a supervisor is retired only by one who has the gate alone.
+        for hold in [Hold::Shared, Hold::Exclusive] {
+            store_lock.take_gate(hold)?;
+            let opened = match look(&store_lock)? {
+                Found::Nobody if opening.start => Some(open_stopped(&store_lock, &joining)?),
+                Found::Nobody => return Err(not_running(&store_lock)?),
+                Found::Running(_) => {
+                    store_lock.release_gate();
+                    join(path, &joining)?
+                }
+                Found::Ending => None,
+            };
+            if let Some(run) = opened {
+                run.forbid_changes();
+                return Ok(run);
             }
-            Found::Ending => None,
-        };
-        if let Some(run) = opened {
-            run.forbid_changes();
-            return Ok(run);
+            store_lock.release_gate();
         }
-        store_lock.release_gate();
-        std::thread::sleep(POLL);
+        interrupt::pause(POLL)?;
     }
 }
 
@@ -75,7 +78,7 @@ fn is_stopped(path: &Path) -> bool {
     super::status(path).is_ok_and(|status| status.state == super::State::Stopped)
 }
 
-/// The caller shares the gate, and has found nobody.
+/// The caller holds the gate, and has found nobody.
 fn open_stopped(store_lock: &StoreLock, opening: &Opening) -> Result<Arc<Run>> {
     let (dir, path) = (Arc::clone(&store_lock.dir), store_lock.dir.path());
     let disk = ReadOnlyDisk::new(dir, control::NAME);

@@ -2,13 +2,16 @@
 
 use std::path::Path;
 use std::process::Command;
+use std::thread;
 
-use millpond::{ErrorKind, Options, State, Store};
+use millpond::{ErrorKind, Options, Role, State, Store};
+use shmem_layout::crash::Action;
 
 use crate::common::mounts::{run, with_private_mounts};
 use crate::common::pond::*;
 use crate::common::program::MILLPOND;
 use crate::common::*;
+use crate::rig::Rig;
 
 fn read_only(dir: impl AsRef<Path>) -> millpond::Result<Store> {
     Options::new().read_only(true).open(dir)
@@ -101,6 +104,40 @@ fn a_writer_is_never_kept_out_and_the_reader_never_sees_its_pages() {
     let error = refused(backend.read(old.block(1)), ErrorKind::Stopped);
     assert_mentions(&error, &["writing", "again"]);
     assert_eq!(numbers_of(&read_only(scratch.store()).unwrap(), "r")[1], 7);
+}
+
+#[test]
+fn a_reader_that_only_joins_does_not_hang_a_starter() {
+    let scratch = Scratch::new();
+    stopped_store(&scratch);
+    let joining = Options::new().read_only(true).start(false);
+    for _ in 0..10 {
+        refused(joining.open(scratch.store()), ErrorKind::NotRunning);
+        thread::scope(|scope| {
+            let starter = scope.spawn(|| small("").open(scratch.store()).unwrap());
+            while !starter.is_finished() {
+                if let Err(error) = joining.open(scratch.store()) {
+                    assert_eq!(error.kind(), ErrorKind::NotRunning, "{error}");
+                }
+            }
+            starter.join().unwrap();
+        });
+        millpond::stop(scratch.store()).unwrap();
+    }
+}
+
+#[test]
+fn a_reader_does_not_wait_for_a_supervisor_that_died_while_it_stopped() {
+    // Its agents keep their handles, and so keep the run present.
+    let rig = Rig::warm("");
+    let point = rig.board.point("stop.fenced", "mp-supervisor");
+    point.arm(1, Action::Kill);
+    signal(pid_of(rig.dir(), Role::Supervisor), Signal::SIGTERM);
+    wait_until("the supervisor is dead", || {
+        point.victim().is_some_and(|pid| !is_alive(pid))
+    });
+    let damage = read_only(rig.dir()).unwrap().verify().unwrap().damage;
+    assert!(damage.is_empty(), "{damage:#?}");
 }
 
 #[test]
