@@ -256,9 +256,16 @@ fn map_existing(
 
 /// Where the store of a segment was, if it is of this version and nobody has it mapped.
 pub(crate) fn directory_if_deserted(name: &str) -> Option<PathBuf> {
-    open_file(name).ok()?.try_lock().ok()?;
+    let is_deserted = || {
+        // Closing the file would leave the lock to a child that has been forked meanwhile.
+        open_file(name).is_ok_and(|file| file.try_lock().is_ok() && file.unlock().is_ok())
+    };
+    if !is_deserted() {
+        return None;
+    }
     let path = attach(name).ok()??.segment.head().directory.get();
-    Some(OsString::from_vec(path).into())
+    // The first look may have come before its creator had the lock. This one cannot.
+    is_deserted().then(|| OsString::from_vec(path).into())
 }
 
 fn cause_of(error: ShmemError) -> io::Error {
