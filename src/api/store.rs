@@ -426,7 +426,8 @@ impl Store {
     /// Starts a consistent copy of the whole store that does not block writers.
     ///
     /// # Errors
-    /// Those of [`Store::checkpoint`], which it starts with.
+    /// Those of [`Store::checkpoint`], which it starts with. [`NeedsRecovery`](ErrorKind::NeedsRecovery)
+    /// if the store is read-only, and was stopped before a long change had been installed.
     pub fn snapshot(&self) -> Result<Snapshot> {
         Snapshot::new(&self.run)
     }

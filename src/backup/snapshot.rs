@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
-
+use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -104,10 +104,14 @@ impl Snapshot {
         me.slot().wal_hold.take(&run.head().checkpoints);
         let control = Control::read(&*run.files.disk)?;
         shmem_layout::crash_point!("snapshot.held");
+        let replayed = CatalogReplay::of(&control);
+        if replayed.has_shadows() && run.files.disk.is_read_only() {
+            return Err(cannot_install(run.files.disk.root()));
+        }
         Ok(Self {
             hold: Hold(me),
             manifest: control.encode(),
-            replayed: CatalogReplay::of(&control),
+            replayed,
             end: control.redo,
             control,
             batches: 0,
@@ -329,6 +333,16 @@ impl Snapshot {
             lsns,
         })
     }
+}
+
+/// A copy gets the pages of a long change from the log of their installation.
+fn cannot_install(dir: &Path) -> Error {
+    let message = format!(
+        "{} has a long change that a dump must first install, and is open read-only; dump it where \
+         it can be written, or copy it to such a place and dump the copy",
+        dir.display()
+    );
+    Error::new(ErrorKind::NeedsRecovery, message).with_path(dir)
 }
 
 /// How many pages `bytes` are, if they are whole and fit in a fork from `first` on.

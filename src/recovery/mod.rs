@@ -51,12 +51,6 @@ pub(crate) fn adopt(me: &SlotHandle, control: Control) -> Result<()> {
             "was not stopped cleanly, and must be recovered",
         ));
     }
-    if control.relations.iter().any(|it| it.shadows.is_some()) {
-        return Err(needs_writing(
-            me,
-            "has a long change that must be installed",
-        ));
-    }
     let control = enter_control(me, control);
     let survey = Survey::take(me, &control, &RecoveryOptions::default(), true)?;
     install_catalog(me, &control, &survey.replayed)?;

@@ -4,8 +4,9 @@ use std::path::Path;
 use std::process::Command;
 use std::thread;
 
+use millpond::__private::lab::Solo;
 use millpond::{ErrorKind, Options, Role, State, Store};
-use shmem_layout::crash::Action;
+use shmem_layout::crash::{self, Action, Board, CLIENT};
 
 use crate::common::mounts::{run, with_private_mounts};
 use crate::common::pond::*;
@@ -152,6 +153,43 @@ fn a_store_that_needs_recovery_is_refused_with_the_remedy_and_left_alone() {
     assert_mentions(&error, &["millpond checkpoint", "copy"]);
     (scratch.run(MILLPOND, "list store --read-only")).fails(&["millpond checkpoint"]);
     assert_eq!(listing(&scratch.store()), before);
+}
+
+#[test]
+fn a_long_change_that_was_never_installed_is_read_from_its_shadow() {
+    let scratch = Scratch::new();
+    stopped_store(&scratch);
+    let board = scratch.path().join("board");
+    let point = Board::open(&board)
+        .unwrap()
+        .point("install.page_installed", CLIENT);
+    point.arm(50, Action::Kill);
+    // A private run has no prefetcher to finish what the dead began.
+    let launch = Client::launch(scratch.store(), |me| {
+        let solo = Solo::open(me.dir(), &small("")).unwrap();
+        let relation = solo.store().relation("r").unwrap();
+        let long = solo.store().long_change(&[&relation]).unwrap();
+        for block in relation.blocks(0..200) {
+            put(&long, block, 7).unwrap();
+        }
+        long.commit().unwrap();
+    });
+    launch.env(crash::VARIABLE, &board).start().wait();
+    assert!(point.victim().is_some());
+    Solo::open(scratch.store(), &small(""))
+        .unwrap()
+        .close()
+        .unwrap();
+
+    let store = read_only(scratch.store()).unwrap();
+    let relation = store.relation("r").unwrap();
+    let expected = Vec::from_iter(std::iter::repeat_n(7, 200).chain(201..=300));
+    assert_eq!(numbers(&store, &relation), expected);
+    assert_eq!(numbers_through(&store.view().unwrap(), &relation), expected);
+    assert!(store.verify().unwrap().damage.is_empty());
+    let error = refused(store.snapshot(), ErrorKind::NeedsRecovery);
+    assert_mentions(&error, &["long change", "written"]);
+    (scratch.run(MILLPOND, "dump store -f dump")).succeeds();
 }
 
 #[test]
