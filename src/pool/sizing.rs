@@ -187,7 +187,8 @@ impl Sizer {
         }
         let is_settled = || match me.head().size(Key::PoolSize) / PAGE_SIZE {
             0 => pool.reach() <= STEP_FRAMES,
-            frames => pool.frames() == frames && pool.reach() == frames,
+            // A miss may have doubled the size just as the pool was given one.
+            frames => [pool.frames(), pool.reach(), pool.size()] == [frames; 3],
         };
         if is_settled() {
             return Ok(Duration::MAX);
@@ -251,5 +252,20 @@ impl Sizer {
             }
         }
         Ok(())
+    }
+}
+
+#[cfg(all(test, feature = "lab"))]
+mod tests {
+    use crate::lab::Solo;
+    use crate::{Options, Role};
+
+    #[test]
+    fn a_doubling_that_comes_after_a_fixed_size_is_taken_back() {
+        let dir = tempfile::tempdir().unwrap();
+        let solo = Solo::open(dir.path(), &Options::new().pool_size(1 << 20)).unwrap();
+        solo.store().run.segment.pool().set_target(8192);
+        solo.step(Role::Bgwriter).unwrap();
+        assert_eq!(solo.store().stats().pool_pages, 128);
     }
 }
