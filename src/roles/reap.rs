@@ -61,18 +61,20 @@ fn seize(reaper: &SlotHandle, id: SlotId) -> bool {
 /// time, and then this says why.
 fn reap(reaper: &SlotHandle) -> Result<()> {
     let segment = &reaper.segment;
-    let resizer = segment.pool().lock.owner();
     let dead = segment
         .used_slots()
         .map(|(id, _)| id)
-        .filter(|&id| id != reaper.id && seize(reaper, id));
+        .filter(|&id| id != reaper.id && seize(reaper, id))
+        .inspect(|&id| {
+            // The bgwriter mends a resize. It is told while the lock still shows that to our successor.
+            if segment.pool().lock.owner() == Some(id) {
+                reaper.run.need(Role::Bgwriter);
+            }
+        });
     // All locks are freed first, since finishing one slot's work may need another's.
     let released: Vec<_> = dead.map(|id| (id, release(segment, id))).collect();
     let mut outcome = Ok(());
     for (id, keys) in released {
-        if resizer == Some(id) {
-            reaper.run.need(Role::Bgwriter);
-        }
         outcome = outcome.and(catalog::conclude(reaper, id, &keys));
         if segment.slot(id).intent().is_none() {
             bury(segment, id);
