@@ -18,6 +18,8 @@ pub enum Message {
     CheckForDead,
     /// To the supervisor: if the group has no users, stop without lingering.
     MakeWay,
+    /// To the supervisor: a user has joined, and may be gone again before the next look.
+    Joined,
 }
 
 /// The messages that were waiting in a mailbox.

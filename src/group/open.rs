@@ -117,7 +117,9 @@ fn join(member: Member) -> Result<Option<Arc<Run>>> {
     if head.wal.is_closed() || head.run.has_ended() {
         return Ok(None);
     }
-    member.into_user().map(Some)
+    let run = member.into_user()?;
+    run.tell(Role::Supervisor, Message::Joined);
+    Ok(Some(run))
 }
 
 /// Starts a new run's supervisor and first roles, and fails if they cannot all come up.

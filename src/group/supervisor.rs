@@ -249,9 +249,11 @@ impl<'a> Supervisor<'a> {
                 let _ = watch.try_send(());
             }
         } else {
-            self.unused_since.get_or_insert_with(Instant::now);
-            let must_make_way = matches!(event, Event::Mail(mail) if mail.has(Message::MakeWay));
-            if must_make_way || self.left_to_linger().is_zero() {
+            let is_told = |message| matches!(event, Event::Mail(mail) if mail.has(message));
+            if self.unused_since.is_none() || is_told(Message::Joined) {
+                self.unused_since = Some(Instant::now());
+            }
+            if is_told(Message::MakeWay) || self.left_to_linger().is_zero() {
                 return Ok(true);
             }
         }
