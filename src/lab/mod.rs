@@ -70,6 +70,12 @@ pub fn prepare_wal(store: &Store, bytes: u64) -> Result<()> {
     wal::prepare_files(&SlotHandle::utility(&store.run)?, bytes)
 }
 
+/// Whether the WAL's ring has given its memory back, and nothing has been logged since.
+pub fn is_log_at_rest(store: &Store) -> Result<bool> {
+    let me = SlotHandle::utility(&store.run)?;
+    wal::under_insert_lock(&me, |_| me.head().wal.is_at_rest())
+}
+
 /// Fetches a page and marks it dirty, without changing or logging it.
 pub fn mark_dirty(backend: &Backend, block: Block) -> Result<()> {
     let tag = backend.admit(block, true)?;

@@ -35,13 +35,15 @@ enum Scene {
     Restore,
     /// A new run's pool grows and shrinks under load.
     Resize,
+    /// The commits end, and the group falls idle.
+    Rest,
 }
 
 impl Scene {
     /// What comes first, before any point is armed.
     fn set(self, rig: &mut Rig) {
         match self {
-            Scene::Load | Scene::Restore => {}
+            Scene::Load | Scene::Restore | Scene::Rest => {}
             Scene::Recovery => {
                 rig.work(&[Job::Transfer, Job::Append, Job::Churn]);
                 rig.crash();
@@ -63,6 +65,7 @@ impl Scene {
             Scene::Load => return rig.work(EVERYTHING),
             Scene::Restore => return rig.work(&[Job::Restore]),
             Scene::Resize => return rig.work(&[Job::Resize, Job::Transfer]),
+            Scene::Rest => return rig.work(&[Job::Rest]),
             Scene::Restart => rig.work(&[Job::Stop]),
             Scene::Recovery | Scene::Birth => {}
         }
@@ -223,7 +226,7 @@ fn names_in_the_source() -> BTreeSet<String> {
 fn a_kill_at_every_crash_point_harms_nobody_else() {
     // These pass many of the same points, but a death in recovery, say, is another matter than
     // one under load. So each row has an explorer of its own.
-    let running = [Scene::Load, Scene::Resize];
+    let running = [Scene::Load, Scene::Resize, Scene::Rest];
     let changing_state = [
         Scene::Recovery,
         Scene::Restart,

@@ -4,12 +4,13 @@
 //! `step N` as things become durable, and ends each job with `done ...`, `failed KIND ...`
 //! or `panicked ...`.
 
+use millpond::__private::lab;
 use millpond::{Change, ErrorKind, LockMode, Result, RingKind, Store};
 
 use super::{backup, churn};
 use crate::common::bank::{self, ACCOUNTS, Bank};
 use crate::common::pond::{assert_no_leaks, assert_sound, number_in, numbers, small};
-use crate::common::{Me, Signal, signal};
+use crate::common::{Me, Signal, signal, wait_until};
 
 /// Every job but `Close` and `Stop` first opens the store, unless it is open.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,6 +30,8 @@ pub enum Job {
     Churn,
     /// Grows the pool, and shrinks it again while some of its pages are held.
     Resize,
+    /// Transfers, and then waits until the log has come to rest. Nobody else may be committing.
+    Rest,
     Checkpoint,
     Snapshot,
     /// Restores a snapshot beside the store, for the next `Audit` to check.
@@ -45,10 +48,10 @@ pub enum Job {
 
 impl Job {
     #[rustfmt::skip]
-    const ALL: [Job; 16] = {
+    const ALL: [Job; 17] = {
         use Job::*;
         [Open, Close, Stop, Transfer, Vacuum, Append, Scan, Churn, Checkpoint, Snapshot, Stats,
-         Resize, Restore, Die, Settle, Audit]
+         Resize, Rest, Restore, Die, Settle, Audit]
     };
 }
 
@@ -119,6 +122,7 @@ impl Agent<'_> {
                 }
             }
             Job::Resize => self.resize()?,
+            Job::Rest => self.rest()?,
             Job::Checkpoint => self.store.checkpoint()?,
             Job::Snapshot => self.snapshot()?,
             Job::Restore => backup::restore(&self.store)?,
@@ -213,6 +217,18 @@ impl Agent<'_> {
             })?;
         }
         resize("1M")
+    }
+
+    fn rest(&self) -> Result<()> {
+        let backend = self.store.backend()?;
+        // Twice, since a log that ends just where its memory does has none to give back.
+        for _ in 0..2 {
+            self.transfer(&backend, || backend.change())?;
+            wait_until("the log is at rest", || {
+                lab::is_log_at_rest(&self.store).unwrap()
+            });
+        }
+        Ok(())
     }
 
     fn snapshot(&self) -> Result<()> {
