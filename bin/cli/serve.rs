@@ -23,10 +23,10 @@ Examples:
 pub struct Serve {
     #[command(flatten)]
     target: Target,
-    /// The size of the shared pool [default: 128M, or what fits in /dev/shm]
+    /// The size of the shared pool [default: it sizes itself]
     #[arg(long, value_name = "SIZE", value_parser = millpond::parse_size)]
     pool: Option<u64>,
-    /// Whether data files bypass the kernel's cache [default: direct]
+    /// Whether data files bypass the kernel's cache [default: direct, unless only /dev/shm is small]
     #[arg(long, value_name = "MODE", value_parser = ["direct", "buffered"], ignore_case = true)]
     io: Option<String>,
 }

@@ -67,13 +67,14 @@ impl Options {
         self
     }
 
-    /// Whether only to read. Every change then fails with [`ReadOnly`](ErrorKind::ReadOnly).
+    /// Whether only to read. Every change to the data then fails with [`ReadOnly`](ErrorKind::ReadOnly).
     ///
     /// A group that is running is joined as usual. A stopped store is read as it is, through a pool
     /// in this process alone: nothing is written or started, so it can be on a read-only mount. That
-    /// keeps no writer out. Once one has opened the store, whatever is not in the pool fails with
-    /// [`Stopped`](ErrorKind::Stopped), and opening it again joins the writer. A store that
-    /// was not stopped cleanly is refused with [`NeedsRecovery`](ErrorKind::NeedsRecovery).
+    /// keeps no writer out, and its locks bind only this handle. Once a writer has opened the store,
+    /// whatever is not in the pool fails with [`Stopped`](ErrorKind::Stopped), and opening it again
+    /// joins the writer. A store that was not stopped cleanly is refused with
+    /// [`NeedsRecovery`](ErrorKind::NeedsRecovery).
     pub fn read_only(mut self, read_only: bool) -> Self {
         self.read_only = read_only;
         self
