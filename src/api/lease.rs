@@ -6,7 +6,7 @@
 //! for one, and the next to come back anywhere is given up for it.
 
 use std::collections::VecDeque;
-use std::ops::Deref;
+use std::ops::{Deref, Range};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
@@ -33,7 +33,25 @@ const HANDOVER: Duration = Duration::from_millis(3);
 const PATIENCE: Duration = Duration::from_secs(30);
 /// The slots of calls on a `Store` that can be borrowed when all others are taken. A backend can
 /// then still open a view.
-const RESERVE: std::ops::Range<usize> = UTILITY_SLOTS.end - 4..UTILITY_SLOTS.end;
+const RESERVE: Range<usize> = UTILITY_SLOTS.end - 4..UTILITY_SLOTS.end;
+const _: () = assert!(UTILITY_SLOTS.start < RESERVE.start - 1);
+
+/// What a slot is borrowed for. Whoever starts a long change often holds a slot already, and all
+/// holders may do so at once. So long changes have a queue and one slot that nobody else can fill.
+#[derive(Clone, Copy)]
+pub(super) enum Loan {
+    Ordinary,
+    LongChange,
+}
+
+impl Loan {
+    fn reserve(self) -> Range<usize> {
+        match self {
+            Loan::Ordinary => RESERVE,
+            Loan::LongChange => RESERVE.start - 1..RESERVE.end,
+        }
+    }
+}
 
 /// A [`Backend`] on loan from a [`Store`]. Dropping it gives it back.
 ///
@@ -55,19 +73,27 @@ impl Store {
     /// Borrows a backend for a short piece of work, from any thread. It is much cheaper than
     /// [`Store::backend`], and waits if every slot is taken.
     ///
+    /// Threads that each hold a lease and ask for a second, or for a view, can wait for each other
+    /// until one fails. Starting a long change is safe.
+    ///
     /// While the store keeps slots for this, a thread of its own gives up those that fall idle.
     ///
     /// # Errors
     /// [`NoFreeSlot`](ErrorKind::NoFreeSlot), if no slot comes free for 30 seconds.
     #[inline]
     pub fn lend(&self) -> Result<Lease> {
+        self.lend_for(Loan::Ordinary)
+    }
+
+    #[inline]
+    pub(super) fn lend_for(&self, loan: Loan) -> Result<Lease> {
         // First, since in a forked child the lender's lock may be held for ever.
         self.run.check()?;
         let lender = &self.session.lender;
         let idle = lock(&lender.shelf).take_unless_awaited();
         let mut backend = match idle {
             Some(backend) => backend,
-            None => lender.await_slot(self)?,
+            None => lender.await_slot(self, loan)?,
         };
         backend.store = Some(self.clone());
         Ok(Lease(Some(backend)))
@@ -158,8 +184,8 @@ struct Shelf {
     /// How many of the first have not been lent since the last sweep.
     unused: usize,
     has_sweeper: bool,
-    /// The borrowers who wait. The first looks for a slot.
-    queue: VecDeque<Thread>,
+    /// The borrowers who wait, for each kind of [`Loan`]. The first of each looks for a slot.
+    queues: [VecDeque<Thread>; 2],
     /// When a slot was last given up on request.
     handed_over: Option<Instant>,
 }
@@ -174,7 +200,16 @@ impl Shelf {
 
     #[inline]
     fn take_unless_awaited(&mut self) -> Option<Box<Backend>> {
-        self.queue.is_empty().then(|| self.take())?
+        (!self.is_awaited()).then(|| self.take())?
+    }
+
+    #[inline]
+    fn is_awaited(&self) -> bool {
+        self.queues.iter().any(|queue| !queue.is_empty())
+    }
+
+    fn queue(&mut self, loan: Loan) -> &mut VecDeque<Thread> {
+        &mut self.queues[loan as usize]
     }
 }
 
@@ -195,26 +230,27 @@ impl Lender {
     }
 
     #[cold]
-    fn await_slot(&self, store: &Store) -> Result<Box<Backend>> {
+    fn await_slot(&self, store: &Store, loan: Loan) -> Result<Box<Backend>> {
         let me = thread::current();
         let is_me = |waiter: &Thread| waiter.id() == me.id();
-        lock(&self.shelf).queue.push_back(me.clone());
+        lock(&self.shelf).queue(loan).push_back(me.clone());
         let await_turn = || {
-            while !lock(&self.shelf).queue.front().is_some_and(is_me) {
+            while !lock(&self.shelf).queue(loan).front().is_some_and(is_me) {
                 thread::park_timeout(QUEUE_POLL);
                 interrupt::check()?;
             }
             Ok(())
         };
-        let found = await_turn().and_then(|()| self.find_slot(store));
-        let queue = &mut lock(&self.shelf).queue;
+        let found = await_turn().and_then(|()| self.find_slot(store, loan));
+        let mut shelf = lock(&self.shelf);
+        let queue = shelf.queue(loan);
         // The host's signal handler may have queued this thread a second time.
         queue.remove(queue.iter().rposition(is_me).expect("we are in the queue"));
         queue.front().inspect(|next| next.unpark());
         found
     }
 
-    fn find_slot(&self, store: &Store) -> Result<Box<Backend>> {
+    fn find_slot(&self, store: &Store, loan: Loan) -> Result<Box<Backend>> {
         let (run, started) = (&store.run, Instant::now());
         loop {
             run.check()?;
@@ -224,7 +260,7 @@ impl Lender {
             }
             if shelf.handed_over.is_none_or(|at| at.elapsed() >= HANDOVER) {
                 drop(shelf);
-                if let Some(me) = take_vacant_slot(run)? {
+                if let Some(me) = take_vacant_slot(run, loan)? {
                     return Backend::in_slot(store, me).map(Box::new);
                 }
                 shelf = lock(&self.shelf);
@@ -259,7 +295,7 @@ impl Lender {
         if shelf.has_sweeper {
             shelf.idle.push(backend);
         }
-        if !shelf.queue.is_empty() {
+        if shelf.is_awaited() {
             self.returned.notify_one();
         }
     }
@@ -293,9 +329,9 @@ impl Lender {
     }
 }
 
-fn take_vacant_slot(run: &Arc<Run>) -> Result<Option<SlotHandle>> {
+fn take_vacant_slot(run: &Arc<Run>, loan: Loan) -> Result<Option<SlotHandle>> {
     let is_vacant = |&id: &SlotId| run.segment.is_vacant(id);
-    let slots = (FIXED_SLOTS..run.segment.geometry().slots).chain(RESERVE);
+    let slots = (FIXED_SLOTS..run.segment.geometry().slots).chain(loan.reserve());
     for id in slots.map(SlotId::new).filter(is_vacant) {
         if let Some(me) = SlotHandle::in_slot(run, id)? {
             return Ok(Some(me));

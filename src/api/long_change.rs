@@ -4,6 +4,7 @@ use std::ops::Deref;
 
 use shmem_layout::Tag;
 
+use super::lease::Loan;
 use super::lens::Lens;
 use super::{Backend, Lease, Relation, Store};
 use crate::catalog::Operation;
@@ -53,7 +54,7 @@ impl Store {
     /// Those of [`Store::lend`] and [`LongChange::take`].
     pub fn long_change(&self, relations: &[&Relation]) -> Result<LongChange> {
         self.run.check_writable()?;
-        let mut backend = self.lend()?;
+        let mut backend = self.lend_for(Loan::LongChange)?;
         Operation::begin(&backend.pool);
         backend.backend_mut().lens = Lens::Long(LongState::default());
         let long = LongChange { backend };

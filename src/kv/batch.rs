@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::durability::Durability;
 use super::map::Map;
-use super::source::Source;
+use super::source::{Source, through};
 use super::step::{self, Action, Step};
 use super::tree::Tree;
 use crate::Result;
@@ -144,7 +144,7 @@ impl<'m> Batch<'m> {
             .map(|(item, number)| item.step(number))
             .collect();
         step::sort(&mut steps);
-        let Some(number) = source.route(|route| route.0.commit(&steps, self.durability))? else {
+        let Some(number) = through(&source, |via| via.commit(&steps, self.durability))? else {
             return Ok(Ok(()));
         };
         Ok(Err(Unmet {

@@ -4,7 +4,7 @@ use super::check::{self, Report};
 use super::durability::Durability;
 use super::load::Loader;
 use super::map::Map;
-use super::source::{Source, Via, at_one_moment};
+use super::source::{Source, Via, at_one_moment, through, transact};
 use super::transaction::Transaction;
 use super::{compact, header};
 use crate::{Error, ErrorKind, Result};
@@ -16,13 +16,13 @@ impl Map {
     /// Fails with [`ErrorKind::WrongFormat`] if a relation of that name is not a map, and with
     /// [`ErrorKind::Damaged`] if it is one that has lost its header.
     pub fn open(source: impl Source, name: &str) -> Result<Map> {
-        source.route(|route| {
+        through(&source, |via| {
             loop {
-                let missing = match Map::find(route.0, name) {
+                let missing = match Map::find(via, name) {
                     Err(error) if error.kind() == ErrorKind::NotFound => error,
                     opened => return opened,
                 };
-                match route.0 {
+                match via {
                     Via::Transaction(transaction) => return transaction.create(name).map(Map::new),
                     Via::Backend(backend) if backend.is_view() => return Err(missing),
                     Via::Backend(backend) => {
@@ -38,7 +38,7 @@ impl Map {
 
     /// Like [`Map::open`], but fails with [`ErrorKind::NotFound`] where that would create.
     pub fn open_existing(source: impl Source, name: &str) -> Result<Map> {
-        source.route(|route| Map::find(route.0, name))
+        through(&source, |via| Map::find(via, name))
     }
 
     fn find(via: Via<'_>, name: &str) -> Result<Map> {
@@ -50,10 +50,8 @@ impl Map {
 
     /// The names of the store's maps, in order and as of one moment.
     pub fn list(source: impl Source) -> Result<Vec<String>> {
-        source.route(|route| match route.0 {
-            Via::Backend(backend) => {
-                at_one_moment(backend, |view| header::maps_among(view.relations()?, view))
-            }
+        at_one_moment(&source, |via| match via {
+            Via::Backend(view) => header::maps_among(view.relations()?, view),
             Via::Transaction(transaction) => transaction.list(),
         })
     }
@@ -93,7 +91,7 @@ impl Map {
     /// Others go on reading and writing, and their handles, scans and transactions stay good. It
     /// needs no extra space, and a kill leaves a sound map. It is refused in a transaction.
     pub fn compact(&self, source: impl Source) -> Result<()> {
-        source.route(|route| match route.0 {
+        through(&source, |via| match via {
             Via::Backend(backend) => compact::run(&self.tree, backend),
             Via::Transaction(_) => Err(Error::new(
                 ErrorKind::InvalidInput,
@@ -115,13 +113,13 @@ impl Map {
         check_cancelled: &dyn Fn() -> Result<()>,
     ) -> Result<Report> {
         let run = |view: &_| check::run(&self.tree, view, check_cancelled);
-        source.route(|route| match route.0 {
-            Via::Backend(backend) => at_one_moment(backend, run),
+        at_one_moment(&source, |via| match via {
+            Via::Backend(view) => run(view),
             Via::Transaction(transaction) => run(&*transaction.store().view()?),
         })
     }
 }
 
 fn alter(source: impl Source, work: impl FnMut(&Transaction) -> Result<()>) -> Result<()> {
-    source.route(|route| route.0.transact(Durability::Immediate, work))
+    transact(&source, Durability::Immediate, work)
 }

@@ -7,7 +7,7 @@ use super::durability::Durability;
 use super::keys::KeyRange;
 use super::limits::check_key;
 use super::scan::Scan;
-use super::source::{Source, Via, at_one_moment};
+use super::source::{Source, Via, at_one_moment, through, transact};
 use super::step::{Action, Step};
 use super::tree::Tree;
 use super::write::{Effect, Write};
@@ -80,7 +80,7 @@ impl Map {
         take: impl FnOnce(Cow<'_, [u8]>) -> T,
     ) -> Result<Option<T>> {
         check_key(key)?;
-        source.route(|route| match route.0 {
+        through(&source, |via| match via {
             Via::Backend(backend) => self.tree.get(backend, key, take),
             Via::Transaction(transaction) => {
                 Ok(transaction.get(&self.tree, key)?.map(Cow::Owned).map(take))
@@ -121,7 +121,7 @@ impl Map {
         mut take: impl FnMut(usize, Cow<'_, [u8]>),
     ) -> Result<()> {
         keys.iter().try_for_each(|key| check_key(key.as_ref()))?;
-        source.route(|route| match route.0 {
+        through(&source, |via| match via {
             Via::Backend(backend) => self.tree.get_many(backend, keys, take),
             Via::Transaction(transaction) => {
                 keys.iter().enumerate().try_for_each(|(index, key)| {
@@ -144,7 +144,7 @@ impl Map {
             key.as_ref(),
             Action::Write(Some(value.as_ref())),
         );
-        source.route(|route| match route.0 {
+        through(&source, |via| match via {
             Via::Backend(backend) => Write::new(&[step], self.durability).run(backend).map(drop),
             // It reads nothing, so it conflicts with nothing.
             Via::Transaction(transaction) => {
@@ -157,7 +157,7 @@ impl Map {
     /// Removes `key`, and says whether it was there.
     pub fn delete(&self, source: impl Source, key: impl AsRef<[u8]>) -> Result<bool> {
         let step = Step::new(&self.tree, key.as_ref(), Action::Write(None));
-        source.route(|route| match route.0 {
+        through(&source, |via| match via {
             Via::Backend(backend) => {
                 let effect = Write::new(&[step], self.durability).run(backend)?;
                 Ok(effect == Effect::Applied { displaced: true })
@@ -178,16 +178,14 @@ impl Map {
         range: impl RangeBounds<K>,
     ) -> Result<u64> {
         let range = KeyRange::of(range);
-        source.route(|route| {
-            route.0.transact(self.durability, |transaction| {
-                let mut scan = Scan::new(&self.tree, transaction, range.clone()).keys_only();
-                let mut count = 0;
-                while let Some((key, _)) = scan.next_borrowed()? {
-                    transaction.write(&self.tree, key, None)?;
-                    count += 1;
-                }
-                Ok(count)
-            })
+        transact(&source, self.durability, |transaction| {
+            let mut scan = Scan::new(&self.tree, transaction, range.clone()).keys_only();
+            let mut count = 0;
+            while let Some((key, _)) = scan.next_borrowed()? {
+                transaction.write(&self.tree, key, None)?;
+                count += 1;
+            }
+            Ok(count)
         })
     }
 
@@ -212,7 +210,7 @@ impl Map {
     ) -> Result<bool> {
         let actions = [Action::Expect(expected), Action::Write(new)];
         let steps = actions.map(|action| Step::new(&self.tree, key.as_ref(), action));
-        let failed = source.route(|route| route.0.commit(&steps, self.durability))?;
+        let failed = through(&source, |via| via.commit(&steps, self.durability))?;
         Ok(failed.is_none())
     }
 
@@ -248,16 +246,12 @@ impl Map {
     /// The number of keys, as of one moment. It reads every leaf, since a count that was kept
     /// would make all writers take turns.
     pub fn len(&self, source: impl Source) -> Result<u64> {
-        fn count(scan: Scan<'_, impl Source>) -> Result<u64> {
-            let (mut scan, mut count) = (scan.keys_only(), 0);
+        at_one_moment(&source, |via| {
+            let (mut scan, mut count) = (self.iter(via).keys_only(), 0);
             while scan.next_borrowed()?.is_some() {
                 count += 1;
             }
             Ok(count)
-        }
-        source.route(|route| match route.0 {
-            Via::Backend(backend) => at_one_moment(backend, |view| count(self.iter(view))),
-            Via::Transaction(transaction) => count(self.iter(transaction)),
         })
     }
 

@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 
 use super::fetch::Fetcher;
 use super::keys::{End, KeyRange};
-use super::source::{Source, Via};
+use super::source::{Source, Via, through};
 use super::transaction::Progress;
 use super::tree::Tree;
 use crate::{Backend, Result};
@@ -93,7 +93,7 @@ impl<S: Source> Scan<'_, S> {
 
     fn prepare(&mut self, end: End) -> Result<()> {
         let (fetcher, progress) = (&mut self.fetcher, &mut self.progress);
-        self.source.route(|route| match route.0 {
+        through(&self.source, |via| match via {
             Via::Backend(backend) => {
                 while fetcher.must_fetch(end) {
                     fetcher.fetch(backend, end)?;

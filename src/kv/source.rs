@@ -26,7 +26,14 @@ pub trait Source {
 }
 
 /// What a [`Source`] gives a map for the length of one call.
-pub struct Route<'a>(pub(super) Via<'a>);
+pub struct Route<'a>(Start<'a>);
+
+enum Start<'a> {
+    /// It has lent nothing yet. A call that held one slot while it waited for a view's could wait
+    /// for ever, among enough others like it.
+    Store(&'a Store),
+    Via(Via<'a>),
+}
 
 #[derive(Clone, Copy)]
 pub(super) enum Via<'a> {
@@ -35,25 +42,6 @@ pub(super) enum Via<'a> {
 }
 
 impl Via<'_> {
-    /// Runs `work` in this transaction, or else in one of its own.
-    pub fn transact<T>(
-        self,
-        durability: Durability,
-        mut work: impl FnMut(&Transaction) -> Result<T>,
-    ) -> Result<T> {
-        match self {
-            Via::Transaction(transaction) => work(transaction),
-            Via::Backend(backend) => {
-                // A view refuses this.
-                drop(backend.change()?);
-                backend.transaction(|transaction| {
-                    transaction.set_durability(durability);
-                    work(transaction)
-                })
-            }
-        }
-    }
-
     /// Carries out steps that are in the lock order, or gives the number of a condition that failed.
     pub fn commit(self, steps: &[Step<'_>], durability: Durability) -> Result<Option<usize>> {
         let transaction = match self {
@@ -84,24 +72,31 @@ impl Via<'_> {
     }
 }
 
+impl Source for Via<'_> {
+    #[inline]
+    fn route<T>(&self, work: impl FnOnce(Route<'_>) -> Result<T>) -> Result<T> {
+        work(Route(Start::Via(*self)))
+    }
+}
+
 impl Source for Backend {
     #[inline]
     fn route<T>(&self, work: impl FnOnce(Route<'_>) -> Result<T>) -> Result<T> {
-        work(Route(Via::Backend(self)))
+        Via::Backend(self).route(work)
     }
 }
 
 impl Source for Store {
     #[inline]
     fn route<T>(&self, work: impl FnOnce(Route<'_>) -> Result<T>) -> Result<T> {
-        self.lend()?.route(work)
+        work(Route(Start::Store(self)))
     }
 }
 
 impl Source for Transaction {
     #[inline]
     fn route<T>(&self, work: impl FnOnce(Route<'_>) -> Result<T>) -> Result<T> {
-        work(Route(Via::Transaction(self)))
+        Via::Transaction(self).route(work)
     }
 }
 
@@ -118,14 +113,58 @@ impl fmt::Debug for Route<'_> {
     }
 }
 
-/// Runs `work` on this backend if it is a view, and else on a new view.
-pub(super) fn at_one_moment<T>(
-    backend: &Backend,
-    work: impl FnOnce(&Backend) -> Result<T>,
+/// Runs `work` on the source's backend or transaction. A store lends a backend for it.
+#[inline]
+pub(super) fn through<T>(
+    source: &impl Source,
+    work: impl FnOnce(Via<'_>) -> Result<T>,
 ) -> Result<T> {
-    if backend.is_view() {
-        work(backend)
-    } else {
-        work(&*backend.view()?)
-    }
+    source.route(|route| {
+        let lease;
+        work(match route.0 {
+            Start::Store(store) => {
+                lease = store.lend()?;
+                Via::Backend(&lease)
+            }
+            Start::Via(via) => via,
+        })
+    })
+}
+
+/// Runs `work` on the source if it is a view or a transaction, and else on a new view.
+pub(super) fn at_one_moment<T>(
+    source: &impl Source,
+    work: impl FnOnce(Via<'_>) -> Result<T>,
+) -> Result<T> {
+    source.route(|route| {
+        let view = match route.0 {
+            Start::Store(store) => store.view()?,
+            Start::Via(Via::Backend(backend)) if !backend.is_view() => backend.view()?,
+            Start::Via(via) => return work(via),
+        };
+        work(Via::Backend(&view))
+    })
+}
+
+/// Runs `work` in the source if it is a transaction, and else in one of its own.
+pub(super) fn transact<T>(
+    source: &impl Source,
+    durability: Durability,
+    mut work: impl FnMut(&Transaction) -> Result<T>,
+) -> Result<T> {
+    source.route(|route| {
+        let store = match route.0 {
+            Start::Store(store) => store,
+            Start::Via(Via::Backend(backend)) => {
+                // A view refuses this.
+                drop(backend.change()?);
+                backend.store()
+            }
+            Start::Via(Via::Transaction(transaction)) => return work(transaction),
+        };
+        store.transaction(|transaction| {
+            transaction.set_durability(durability);
+            work(transaction)
+        })
+    })
 }

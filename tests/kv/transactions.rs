@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Barrier;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 use std::time::Duration;
@@ -409,4 +410,37 @@ fn errors_say_when_the_store_must_be_opened_again() {
             .unwrap_err()
             .needs_reopen()
     );
+}
+
+#[test]
+fn threads_that_outnumber_the_slots_never_wait_for_each_other_in_a_ring() {
+    let pond = Pond::with("pool_size=8M max_backends=2");
+    let maps = Vec::from_iter((0..16).map(|n| pond.map(&format!("map {n}"))));
+    let (store, start) = (&pond.store, &Barrier::new(maps.len()));
+    thread::scope(|scope| {
+        for map in &maps {
+            scope.spawn(move || {
+                start.wait();
+                for _ in 0..3 {
+                    map.put(store, "a", "1").unwrap();
+                    assert_eq!(map.len(store).unwrap(), 1);
+                    assert_eq!(map.delete_range(store, "a"..).unwrap(), 1);
+                    assert_eq!(Map::list(store).unwrap().len(), 16);
+                    map.clear(store).unwrap();
+                }
+            });
+        }
+    });
+}
+
+#[test]
+fn transactions_that_hold_every_slot_can_still_grow_large() {
+    let pond = Pond::with("pool_size=8M max_backends=1");
+    let map = pond.map("map");
+    // The one slot is the pond's own, and four more can be borrowed.
+    for tx in [(); 4].map(|()| pond.store.begin().unwrap()) {
+        fill(&map, &tx, MANY).unwrap();
+        tx.commit().unwrap();
+    }
+    assert_eq!(pond.check(&map).keys, MANY as u64);
 }
