@@ -60,7 +60,7 @@ impl<'a> Write<'a> {
         Ok(effect)
     }
 
-    fn by_map(self) -> impl Iterator<Item = &'a [Step<'a>]> {
+    fn by_map(self) -> impl DoubleEndedIterator<Item = &'a [Step<'a>]> {
         self.steps.chunk_by(|a, b| a.tree.root == b.tree.root)
     }
 
@@ -116,6 +116,7 @@ impl<'a> Write<'a> {
         if let Some(number) = failed {
             return Ok(Effect::Refused(number));
         }
+        self.confirm_maps()?;
         (self.confirm)()?;
         let mut displaced = false;
         for (index, (step, &leaf)) in self.steps.iter().zip(&leaves).enumerate() {
@@ -129,6 +130,15 @@ impl<'a> Write<'a> {
             .iter()
             .try_for_each(|lane| lane.hand_over(change))?;
         Ok(Effect::Applied { displaced })
+    }
+
+    /// A drop waits for no leaf, so a map may have gone while later ones were being locked.
+    fn confirm_maps(self) -> Result<()> {
+        for steps in self.by_map().rev().skip(1) {
+            let tree = steps[0].tree;
+            tree.relation.pages().map_err(|error| tree.as_gone(error))?;
+        }
+        Ok(())
     }
 
     fn long(self, backend: &Backend) -> Result<(Effect, Lsn)> {

@@ -12,7 +12,7 @@ use millpond::kv::{Batch, MAX_KEY_BYTES, Map, Scan, Transaction};
 use millpond::{Error, ErrorKind, Outcome, Result, Store, View};
 
 use crate::common::mounts::{ballast, with_private_mounts};
-use crate::common::pond::{assert_mentions, assert_no_leaks, refused, small};
+use crate::common::pond::{assert_mentions, assert_no_leaks, await_wait_for, refused, small};
 use crate::common::scale;
 use crate::{Pond, key, noise, pairs};
 
@@ -350,6 +350,28 @@ fn a_map_that_is_dropped_meanwhile_is_named_and_nothing_is_applied() {
         );
         assert!(kept.is_empty(&pond.store).unwrap());
     }
+}
+
+#[test]
+fn a_map_that_was_only_read_must_outlast_the_commit() {
+    let pond = Pond::new();
+    let mut maps = ["a", "b"].map(|name| pond.map(name));
+    // Leaves are locked in this order.
+    maps.sort_by_key(|map| map.relation().block(1));
+    let [read, written] = &maps;
+    let tx = pond.store.begin().unwrap();
+    assert_eq!(read.get(&tx, "key").unwrap(), None);
+    written.put(&tx, "key", "1").unwrap();
+    thread::scope(|scope| {
+        let change = pond.backend.change().unwrap();
+        let _ = change.page(written.relation().block(1)).unwrap();
+        let commit = scope.spawn(move || tx.commit());
+        await_wait_for(&pond.store, "a page lock");
+        pond.store.drop_relation(read.relation()).unwrap();
+        drop(change);
+        refused(commit.join().unwrap(), ErrorKind::StaleHandle);
+    });
+    assert!(written.is_empty(&pond.store).unwrap());
 }
 
 #[test]
