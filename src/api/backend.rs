@@ -72,6 +72,14 @@ impl Backend {
             && me.segment.shares()[me.id.index()].held().next().is_none()
     }
 
+    /// Frees the locks that no [`Lock`](crate::Lock) stands for any more.
+    #[inline]
+    pub(super) fn release_locks(&self) {
+        if self.has_locked.take() && !self.is_forked() {
+            self.pool.me.segment.release_user_locks(self.pool.me.id);
+        }
+    }
+
     #[inline]
     pub(super) fn is_forked(&self) -> bool {
         self.generation.is_forked()
@@ -251,9 +259,7 @@ impl AsRef<Backend> for Backend {
 
 impl Drop for Backend {
     fn drop(&mut self) {
-        if self.has_locked.get() && !self.is_forked() {
-            self.pool.me.segment.release_user_locks(self.pool.me.id);
-        }
+        self.release_locks();
         if let Some(store) = &self.store {
             store.session.note_commit(self.changes.last_commit());
         }

@@ -158,6 +158,7 @@ impl Drop for Lease {
             // An idle backend must not keep its own store alive.
             && let Some(store) = backend.store.take()
         {
+            backend.release_locks();
             store.session.note_commit(backend.last_commit().0);
             store.session.lender.take_back(backend);
         }

@@ -3,6 +3,8 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 
+use millpond::LockMode;
+
 use crate::common::pond::{Pond, get, number_in, numbered, numbers, put, small};
 
 #[test]
@@ -68,6 +70,11 @@ fn what_a_borrower_leaks_does_not_reach_the_next() {
     std::mem::forget(backend.change().unwrap());
     drop(backend);
     put(&pond.lend().unwrap(), relation.block(0), 7).unwrap();
+
+    let (backend, other) = (pond.lend().unwrap(), pond.backend().unwrap());
+    std::mem::forget(backend.lock("key", LockMode::Exclusive).unwrap());
+    drop(backend);
+    assert!(other.try_lock("key", LockMode::Shared).unwrap().is_some());
 }
 
 #[test]
