@@ -9,7 +9,7 @@ use super::lens::Lens;
 use super::{Backend, Lease, Relation, Store};
 use crate::catalog::Operation;
 use crate::change::LongState;
-use crate::{Lsn, Result};
+use crate::{LockMode, Lsn, Result};
 
 /// An atomic and durable change to any number of pages, and to the relations themselves. Dropping it
 /// rolls it back, and so does the death of its process.
@@ -103,6 +103,15 @@ impl LongChange {
     /// [`TooManyRelations`](crate::ErrorKind::TooManyRelations), since each that is taken counts twice.
     pub fn take(&self, relation: &Relation) -> Result<()> {
         self.taken(relation).map(drop)
+    }
+
+    /// Takes a [lock](Backend::lock) that lasts until this change has committed or been rolled back.
+    ///
+    /// # Errors
+    /// Those of [`Backend::lock`].
+    pub fn lock_until_end(&self, key: impl AsRef<[u8]>, mode: LockMode) -> Result<()> {
+        // The end of the lease frees it.
+        self.lock(key, mode).map(std::mem::forget)
     }
 
     /// Creates an empty relation, which only this backend can use until the commit. Its pages are

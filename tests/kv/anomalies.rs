@@ -1,5 +1,8 @@
 //! The classic anomalies, by Adya's names, each as a fixed schedule of two or three transactions.
 
+use std::sync::Barrier;
+use std::thread;
+
 use millpond::kv::{Map, Source, Transaction};
 use millpond::{ErrorKind, Store};
 
@@ -290,4 +293,31 @@ fn a_map_that_was_missing_must_stay_so() {
             case.conflicts(tx);
         }
     });
+}
+
+#[test]
+fn no_write_skew_over_names() {
+    let pond = Pond::new();
+    let (store, start) = (&pond.store, &Barrier::new(2));
+    for round in 0..10 {
+        let names = ["a", "b"].map(|name| format!("{name}{round}"));
+        let rivals = [0, 1].map(|side| {
+            let tx = store.begin().unwrap();
+            let rival = Map::open_existing(&tx, &names[1 - side]);
+            refused(rival, ErrorKind::NotFound);
+            Map::open(&tx, &names[side]).unwrap();
+            tx
+        });
+        let outcomes = thread::scope(|scope| {
+            let commits = rivals.map(|tx| {
+                scope.spawn(move || {
+                    start.wait();
+                    tx.commit().map_err(|error| error.kind())
+                })
+            });
+            commits.map(|commit| commit.join().unwrap())
+        });
+        assert!(outcomes.contains(&Ok(())), "{outcomes:?}");
+        assert!(outcomes.contains(&Err(ErrorKind::Conflict)), "{outcomes:?}");
+    }
 }

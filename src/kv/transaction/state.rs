@@ -16,13 +16,18 @@ use crate::kv::long;
 use crate::kv::step;
 use crate::kv::tree::Tree;
 use crate::kv::write::{Effect, Write};
-use crate::{Backend, Block, Error, ErrorKind, LongChange, Relation, Result, Store, View};
+use crate::{
+    Backend, Block, Error, ErrorKind, LockMode, LongChange, Relation, Result, Store, View,
+};
 
 /// The most writes that are kept privately. Scans pass over the deletes among them one by one.
 const BUFFERED_WRITES_MAX: usize = 4096;
 const BUFFERED_BYTES_MAX: usize = 16 << 20;
 /// The most of what was read that a commit compares while it holds leaves.
 const COMPARED_BYTES_MAX: usize = 4 << 20;
+/// Those who change names hold this lock from their last look at names until they have committed.
+/// Otherwise two could each miss the map that the other creates.
+const NAMES_LOCK: &str = "\0millpond map names";
 
 pub(super) enum Mode {
     Optimistic(View),
@@ -45,6 +50,7 @@ pub(super) struct State {
     /// By their roots, and so in the lock order.
     maps: BTreeMap<Block, Used>,
     names: Names,
+    changes_names: bool,
     recent: Recent,
     buffered_writes: usize,
     buffered_bytes: usize,
@@ -86,6 +92,7 @@ impl State {
             mode,
             maps: BTreeMap::new(),
             names: Names::default(),
+            changes_names: false,
             recent: Recent::default(),
             buffered_writes: 0,
             buffered_bytes: 0,
@@ -271,10 +278,12 @@ impl State {
     }
 
     pub fn create(&mut self, name: &str) -> Result<Tree> {
+        self.changes_names = true;
         long::create(self.turn_exclusive()?, name)
     }
 
     pub fn rename(&mut self, tree: &Tree, name: &str) -> Result<()> {
+        self.changes_names = true;
         self.enter(tree)?;
         self.turn_exclusive()?
             .rename(&tree.relation, name)
@@ -286,6 +295,7 @@ impl State {
     }
 
     pub fn remove(&mut self, tree: &Tree) -> Result<()> {
+        self.changes_names = true;
         self.discard(tree)?.drop_relation(&tree.relation)?;
         self.maps.remove(&tree.root);
         Ok(())
@@ -410,6 +420,10 @@ impl State {
         self.turn_exclusive()?;
         for used in self.maps.values_mut() {
             used.run.apply(self.mode.long(), &used.tree)?;
+        }
+        if self.changes_names {
+            let long = self.mode.long();
+            long.lock_until_end(NAMES_LOCK, LockMode::Exclusive)?;
         }
         confirm(&self.store, &self.names)
     }
