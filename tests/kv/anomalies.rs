@@ -321,3 +321,23 @@ fn no_write_skew_over_names() {
         assert!(outcomes.contains(&Err(ErrorKind::Conflict)), "{outcomes:?}");
     }
 }
+
+#[test]
+fn no_read_skew_over_names_once_maps_are_locked() {
+    let pond = Pond::new();
+    let (store, catalog) = (&pond.store, pond.map("catalog"));
+    let readers = ["a", "b", "c"].map(|name| {
+        let tx = store.begin().unwrap();
+        Map::open(&tx, name).unwrap();
+        refused(Map::open_existing(&tx, "later"), ErrorKind::NotFound);
+        tx
+    });
+    let create = |tx: &Transaction| {
+        Map::open(tx, "later")?;
+        catalog.put(tx, "later", "is there")
+    };
+    store.transaction(create).unwrap();
+    refused(catalog.get(&readers[0], "later"), ErrorKind::Conflict);
+    refused(Map::open(&readers[1], "later"), ErrorKind::Conflict);
+    refused(Map::list(&readers[2]), ErrorKind::Conflict);
+}

@@ -138,7 +138,7 @@ impl State {
             },
         );
         let entered = match &self.mode {
-            Mode::Exclusive(long) => long.take(&tree.relation),
+            Mode::Exclusive(long) => self.if_names_hold(long.take(&tree.relation)),
             Mode::Optimistic(view) => match view.pages(&tree.relation) {
                 // It is younger than the view.
                 Err(_) if tree.relation.pages().is_ok() => self.turn_exclusive().map(drop),
@@ -264,7 +264,7 @@ impl State {
         self.names.note(name, id_of(&outside)?);
         match &self.mode {
             Mode::Optimistic(_) => outside,
-            Mode::Exclusive(long) => long.relation(name),
+            Mode::Exclusive(long) => self.if_names_hold(long.relation(name)),
         }
     }
 
@@ -274,7 +274,16 @@ impl State {
             Mode::Optimistic(view) => view.relations()?,
             Mode::Exclusive(_) => self.store.relations()?,
         });
-        self.backend().relations()
+        match &self.mode {
+            Mode::Optimistic(view) => view.relations(),
+            Mode::Exclusive(long) => self.if_names_hold(long.relations()),
+        }
+    }
+
+    /// Without a view, whatever is found is as of now. That agrees with the maps that have been
+    /// taken, but nothing has kept the names from changing.
+    fn if_names_hold<T>(&self, found: Result<T>) -> Result<T> {
+        confirm(&self.store, &self.names).and(found)
     }
 
     pub fn create(&mut self, name: &str) -> Result<Tree> {
