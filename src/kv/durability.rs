@@ -42,6 +42,11 @@ impl Promised {
         self.0 = self.0.max(other.0);
     }
 
+    /// Whether a flush up to `lsn` covers it.
+    pub fn is_within(self, lsn: Lsn) -> bool {
+        self.0 <= lsn
+    }
+
     #[inline]
     pub fn is_durable(self, backend: &Backend) -> bool {
         self.0 == Lsn::ZERO || self.0 <= backend.durable_lsn()

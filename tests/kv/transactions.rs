@@ -466,3 +466,15 @@ fn transactions_that_hold_every_slot_can_still_grow_large() {
     }
     assert_eq!(pond.check(&map).keys, MANY as u64);
 }
+
+#[test]
+fn a_large_transaction_that_has_committed_needs_no_other_slot() {
+    let pond = Pond::with("pool_size=8M max_backends=1");
+    let (map, tx) = (pond.map("map"), pond.store.begin().unwrap());
+    let _views = [(); 3].map(|()| pond.store.view().unwrap());
+    fill(&map, &tx, MANY).unwrap();
+    // This takes the slot that the transaction's view had, and the last that can be borrowed.
+    let _last = pond.store.lend().unwrap();
+    tx.commit().unwrap();
+    assert!(!map.is_empty(&pond.backend).unwrap());
+}

@@ -419,9 +419,11 @@ impl State {
         let Mode::Exclusive(long) = self.mode else {
             unreachable!("it has turned exclusive");
         };
-        long.commit()
-            .map_err(|error| explain(&self.store, &self.names, error))?;
-        // A commit that changed nothing has flushed nothing.
+        let lsn = (long.commit()).map_err(|error| explain(&self.store, &self.names, error))?;
+        if self.promised.is_within(lsn) {
+            return Ok(());
+        }
+        // It has changed nothing and flushed nothing, so an error here misleads nobody.
         self.promised.make_durable(&*self.store.lend()?)
     }
 
