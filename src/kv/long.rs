@@ -10,10 +10,19 @@ use super::pack;
 use super::stage::STEP_BYTES;
 use super::step::{Step, Verdict};
 use super::tree::{HEADER, ROOT, Tree};
-use crate::{LongChange, Result};
+use crate::{Backend, Error, ErrorKind, LongChange, Result};
 
 /// A short change takes no more steps once it holds this many pages.
 const CHANGE_PAGES: usize = 8;
+
+/// For a call that opens a view or a long change of its own, and so would miss its caller's.
+pub(super) fn refuse_as_source(backend: &Backend) -> Result<()> {
+    if backend.is_long_change() {
+        let message = "this call on a map cannot be part of a long change; use a transaction";
+        return Err(Error::new(ErrorKind::InvalidInput, message));
+    }
+    Ok(())
+}
 
 /// Whether the step's condition holds.
 pub(super) fn test(long: &LongChange, step: &Step<'_>, promised: &mut Promised) -> Result<bool> {

@@ -6,7 +6,7 @@ use super::load::Loader;
 use super::map::Map;
 use super::source::{Source, Via, at_one_moment, through, transact};
 use super::transaction::Transaction;
-use super::{compact, header};
+use super::{compact, header, long};
 use crate::{Error, ErrorKind, Result};
 
 impl Map {
@@ -26,6 +26,7 @@ impl Map {
                     Via::Transaction(transaction) => return transaction.create(name).map(Map::new),
                     Via::Backend(backend) if backend.is_view() => return Err(missing),
                     Via::Backend(backend) => {
+                        long::refuse_as_source(backend)?;
                         match Loader::new(backend.store(), name).and_then(Loader::finish) {
                             Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
                             created => return created,
@@ -92,7 +93,10 @@ impl Map {
     /// needs no extra space, and a kill leaves a sound map. It is refused in a transaction.
     pub fn compact(&self, source: impl Source) -> Result<()> {
         through(&source, |via| match via {
-            Via::Backend(backend) => compact::run(&self.tree, backend),
+            Via::Backend(backend) => {
+                long::refuse_as_source(backend)?;
+                compact::run(&self.tree, backend)
+            }
             Via::Transaction(_) => Err(Error::new(
                 ErrorKind::InvalidInput,
                 "a compaction cannot be part of a transaction; give it the store, afterwards",

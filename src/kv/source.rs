@@ -4,6 +4,7 @@ use std::fmt;
 use std::ops::Deref;
 
 use super::durability::Durability;
+use super::long;
 use super::step::{Action, Step};
 use super::transaction::Transaction;
 use super::write::{Effect, Write};
@@ -139,7 +140,10 @@ pub(super) fn at_one_moment<T>(
     source.route(|route| {
         let view = match route.0 {
             Start::Store(store) => store.view()?,
-            Start::Via(Via::Backend(backend)) if !backend.is_view() => backend.view()?,
+            Start::Via(Via::Backend(backend)) if !backend.is_view() => {
+                long::refuse_as_source(backend)?;
+                backend.view()?
+            }
             Start::Via(via) => return work(via),
         };
         work(Via::Backend(&view))
@@ -158,6 +162,7 @@ pub(super) fn transact<T>(
             Start::Via(Via::Backend(backend)) => {
                 // A view refuses this.
                 drop(backend.change()?);
+                long::refuse_as_source(backend)?;
                 backend.store()
             }
             Start::Via(Via::Transaction(transaction)) => return work(transaction),

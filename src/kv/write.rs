@@ -144,6 +144,7 @@ impl<'a> Write<'a> {
     fn long(self, backend: &Backend) -> Result<(Effect, Lsn)> {
         // A view must refuse this as it does a short write.
         drop(backend.change()?);
+        long::refuse_as_source(backend)?;
         let relations: Vec<_> = self.by_map().map(|steps| &steps[0].tree.relation).collect();
         let long = backend.long_change(&relations)?;
         let (writes, mut conditions): (Vec<_>, Vec<_>) =

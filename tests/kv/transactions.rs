@@ -294,6 +294,25 @@ fn a_view_refuses_every_write() {
 }
 
 #[test]
+fn no_call_goes_past_a_long_change_that_it_is_given() {
+    let pond = Pond::new();
+    let map = pond.load("map", [("a", "1")]);
+    let long = pond.store.long_change(&[]).unwrap();
+    for outcome in [
+        map.clear(&long),
+        map.delete_range(&long, "a"..).map(drop),
+        map.len(&long).map(drop),
+        map.compact(&long),
+        Map::open(&long, "new").map(drop),
+    ] {
+        assert_mentions(&refused(outcome, ErrorKind::InvalidInput), &["transaction"]);
+    }
+    drop(long);
+    assert_eq!(Map::list(&pond.store).unwrap(), ["map"]);
+    assert_eq!(pairs(map.iter(&pond.store)), [("a".into(), "1".into())]);
+}
+
+#[test]
 fn an_error_a_panic_or_a_nested_transaction_leaves_nothing() {
     let pond = Pond::new();
     let (store, map) = (&pond.store, pond.map("map"));
