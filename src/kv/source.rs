@@ -163,6 +163,10 @@ pub(super) fn transact<T>(
                 // A view refuses this.
                 drop(backend.change()?);
                 long::refuse_as_source(backend)?;
+                // The transaction may change nothing, and then it flushes nothing.
+                if durability == Durability::Immediate {
+                    backend.flush(backend.last_commit())?;
+                }
                 backend.store()
             }
             Start::Via(Via::Transaction(transaction)) => return work(transaction),

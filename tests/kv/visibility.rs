@@ -72,6 +72,15 @@ fn deferred_writes_make_nobody_wait() {
 }
 
 #[test]
+fn a_durable_delete_of_an_empty_range_flushes_the_deferred_writes_before_it() {
+    let pond = Pond::with("wal_flush_delay=10s background_writes=off");
+    let (backend, durable) = (&pond.backend, Map::open(&pond.store, "map").unwrap());
+    pond.map("map").put(backend, "a", "1").unwrap();
+    assert_eq!(durable.delete_range(backend, "b"..).unwrap(), 0);
+    assert!(backend.durable_lsn() >= backend.last_commit());
+}
+
+#[test]
 fn what_readers_have_seen_of_durable_writers_is_durable() {
     let pond = Pond::with("pool_size=8M wal_flush_delay=10s background_writes=off");
     let (store, map) = (&pond.store, &Map::open(&pond.store, "map").unwrap());
