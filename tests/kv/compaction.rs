@@ -74,6 +74,33 @@ fn a_new_a_cleared_and_an_emptied_map_have_two_pages() {
 }
 
 #[test]
+fn a_map_of_version_1_is_written_compacted_and_cleared() {
+    let pond = Pond::new();
+    let empty_root = pond.map("new").relation().block(1);
+    let mut builder = pond.store.build("old").unwrap();
+    builder
+        .write(17, &pond.backend.read(empty_root).unwrap())
+        .unwrap();
+    builder
+        .write(0, b"millpond map\x01\0\0\0\x12\0\0\0")
+        .unwrap();
+    builder.publish().unwrap();
+
+    let map = pond.map("old");
+    for n in 0..2000 {
+        map.put(&pond.backend, key(n, 8), [0; 500]).unwrap();
+    }
+    map.put(&pond.backend, "large", noise(1, 300_000)).unwrap();
+    map.delete_range(&pond.store, ..key(1800, 8)).unwrap();
+    let (before, entries) = (pages(&map), pairs(map.iter(&pond.store)));
+    map.compact(&pond.store).unwrap();
+    assert!(pages(&map) < before && pairs(map.iter(&pond.store)) == entries);
+    assert_eq!(pond.check(&map).keys, 201);
+    map.clear(&pond.store).unwrap();
+    assert_eq!((pages(&map), pond.check(&map).keys), (18, 0));
+}
+
+#[test]
 fn no_write_is_lost_and_no_read_fails_beside_it() {
     let pond = Pond::new();
     let (store, map) = (&pond.store, &thinned(&pond, "map", 40_000, 16, |_| 100));
