@@ -166,7 +166,8 @@ enum Found {
 impl Source {
     fn new(store: &Store) -> Result<Self> {
         let pool = PoolHandle::new(SlotHandle::utility(&store.run)?);
-        // One whose record is logged may not be live yet.
+        // Until a truncation has been applied, the files still have the pages that it took.
+        wal::await_applied(&pool.me, store.run.head().wal.tail())?;
         let entries = store.run.segment.relations().in_use();
         Ok(Self {
             ring: RingState::new(&pool.me, RingKind::BulkRead),

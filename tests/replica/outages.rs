@@ -3,10 +3,11 @@
 use std::time::{Duration, SystemTime};
 
 use millpond::replica::Until;
-use millpond::{ErrorKind, PAYLOAD_SIZE};
+use millpond::{ErrorKind, Fork, PAYLOAD_SIZE};
+use shmem_layout::crash::{self, Action, Board};
 
-use crate::common::pond::{numbered, put};
-use crate::common::wait_until;
+use crate::common::pond::{numbered, put, put_new};
+use crate::common::{Client, Me, Signal, is_stopped, wait_until};
 use crate::support::{Lasting, Site, await_follower, contents, options, refused};
 
 fn build_noise(site: &Site, name: &str, pages: u32) -> millpond::Relation {
@@ -44,6 +45,45 @@ fn what_was_truncated_away_while_the_log_was_lost_does_not_come_back() {
     put(&site.primary.backend().unwrap(), relation.block(12), 7).unwrap();
     site.break_holds();
     site.ship();
+    site.assert_copies_agree();
+}
+
+#[test]
+fn a_copy_has_no_page_of_a_truncation_whose_files_are_yet_to_be_shortened() {
+    fn regrow_two_forks(me: &Me) {
+        let store = options().open(me.dir()).unwrap();
+        let relation = store.relation("r").unwrap();
+        let long = store.long_change(&[&relation]).unwrap();
+        for &fork in &Fork::ALL[..2] {
+            long.truncate(&relation.fork(fork), 0).unwrap();
+            long.extend(&relation.fork(fork), 3).unwrap();
+        }
+        long.commit().unwrap();
+    }
+    let site = Site::new();
+    let second = numbered(&site.primary, "r", 3).fork(Fork::ALL[1]);
+    put_new(&site.primary.backend().unwrap(), second.block(0), 7).unwrap();
+    site.primary.checkpoint().unwrap();
+
+    // The client stops between the two forks.
+    let board = site.path("board");
+    (Board::open(&board).unwrap())
+        .point("truncate.shortened", crash::CLIENT)
+        .arm(1, Action::Stop);
+    let launch = Client::launch(site.path("store"), regrow_two_forks);
+    let mut client = launch.env(crash::VARIABLE, &board).start();
+    wait_until("the client has stopped", || is_stopped(client.pid()));
+
+    let (remote, store) = (site.remote(), site.primary.clone());
+    let shipping = std::thread::spawn(move || remote.replicate_once(&store));
+    wait_until("the replicator waits for the client, or is done", || {
+        let processes = millpond::status(site.path("store")).unwrap().processes;
+        let mut waits = processes.iter().flat_map(|it| &it.waiting);
+        waits.any(|wait| wait.what == "a commit") || shipping.is_finished()
+    });
+    client.signal(Signal::SIGCONT);
+    client.finish();
+    shipping.join().unwrap().unwrap();
     site.assert_copies_agree();
 }
 
