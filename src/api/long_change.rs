@@ -54,6 +54,11 @@ impl Store {
     /// Those of [`Store::lend`] and [`LongChange::take`].
     pub fn long_change(&self, relations: &[&Relation]) -> Result<LongChange> {
         self.run.check_writable()?;
+        self.begin_long_change(relations)
+    }
+
+    /// [`Self::long_change`], for a caller who has seen to it that the store may be changed.
+    pub(crate) fn begin_long_change(&self, relations: &[&Relation]) -> Result<LongChange> {
         let mut backend = self.lend_for(Loan::LongChange)?;
         Operation::begin(&backend.pool);
         backend.backend_mut().lens = Lens::Long(LongState::default());

@@ -147,15 +147,15 @@ fn become_follower(store: &Store) -> Result<Relation> {
 pub fn promote(store: &Store) -> Result<Lsn> {
     let (files, dir) = (&store.run.files, store.path().display());
     let refuse = |message| Err(Error::new(ErrorKind::InvalidInput, message));
+    store.run.check_promotable()?;
     if !store.is_follower() {
         return refuse(format!("{dir} is no follower, and takes writes already"));
     }
-    store.run.write_as_follower();
     let mut lsn = Lsn::ZERO;
     // It is gone if a promotion was killed at its last step.
     if let Some(hidden) = find_hidden(store)? {
         // Every change that the follower makes is to this relation too, so none can come after.
-        let long = store.long_change(&[&hidden])?;
+        let long = store.begin_long_change(&[&hidden])?;
         let position = Position::read(&long, &hidden)?;
         if position.epoch == 0 {
             return refuse(format!(

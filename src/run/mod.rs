@@ -149,6 +149,15 @@ impl Run {
         Error::new(ErrorKind::ReadOnly, message).with_path(dir)
     }
 
+    /// [`Self::check_writable`], except that a follower passes.
+    #[cfg(feature = "replica")]
+    pub fn check_promotable(&self) -> Result<()> {
+        match self.is_read_only.load(Relaxed) {
+            true => Err(read_only(self.files.disk.root())),
+            false => self.check(),
+        }
+    }
+
     /// Lets this attachment write although the store is a follower.
     #[cfg(feature = "replica")]
     pub fn write_as_follower(&self) {

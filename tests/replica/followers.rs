@@ -122,6 +122,21 @@ fn promotion_ends_the_following_and_lets_open_handles_write() {
 }
 
 #[test]
+fn a_promotion_that_fails_lets_nobody_write() {
+    let site = Site::new();
+    numbered(&site.primary, "r", 3);
+    site.ship();
+    let part = site.bucket.names("base-pages/").remove(0);
+    site.bucket.shelf().objects.remove(&part);
+    let followed = site.remote().follow_once(&options(), site.path("follower"));
+    refused(followed, ErrorKind::Damaged, &[&part]);
+
+    let follower = site.open("follower");
+    refused(promote(&follower), ErrorKind::InvalidInput, &["no data"]);
+    refused(follower.relation("new"), ErrorKind::ReadOnly, &["follower"]);
+}
+
+#[test]
 fn a_dump_of_a_follower_restores_to_a_store_of_its_own() {
     let site = Site::new();
     numbered(&site.primary, "r", 3);
