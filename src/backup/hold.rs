@@ -140,7 +140,9 @@ impl LogHold {
             place.caught_up_ns = place.caught_up_ns.max(time);
         }
         place.lsn = lsn.0;
-        place.first_run = control.runs_from(lsn.0).first().map_or(0, |run| run.number);
+        // Runs that logged nothing all start at one LSN, and the holder may know of any of them.
+        let runs = control.runs_from(lsn.0.saturating_sub(1));
+        place.first_run = runs.first().map_or(0, |run| run.number);
         self.file.save(&*self.run.files.disk)
     }
 

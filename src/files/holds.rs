@@ -33,7 +33,7 @@ const RUNS_HELD: u64 = 1024;
 pub(crate) struct Place {
     pub name: String,
     pub lsn: u64,
-    /// The number of the run whose log has `lsn`.
+    /// The number of the run whose log leads up to `lsn`.
     pub first_run: u64,
     /// The number of the last run in which the file was opened.
     pub last_run: u64,

@@ -54,6 +54,17 @@ fn a_stranger_can_neither_write_to_an_archive_nor_feed_its_follower() {
 }
 
 #[test]
+fn an_idle_store_stays_the_writer_through_more_runs_than_the_history_has() {
+    let mut site = shipped_site();
+    numbered(&site.primary, "second", 1);
+    for _ in 0..70 {
+        site.restart();
+        site.ship();
+    }
+    site.assert_copies_agree();
+}
+
+#[test]
 fn a_restored_copy_must_take_over_and_then_the_original_is_refused() {
     let mut site = shipped_site();
     let (first, first_state) = (site.ship().last, contents(&site.primary));
