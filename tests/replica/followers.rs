@@ -78,6 +78,20 @@ fn a_view_on_a_follower_keeps_its_moment_and_a_held_page_holds_up_no_other_reade
 }
 
 #[test]
+fn more_relations_than_a_follower_has_room_for_can_come_and_go_in_one_object() {
+    let site = Site::new();
+    site.ship();
+    site.follow();
+    for _ in 0..300 {
+        let passing = site.primary.create_relation("passing").unwrap();
+        site.primary.drop_relation(&passing).unwrap();
+    }
+    numbered(&site.primary, "r", 3);
+    site.ship();
+    site.assert_copies_agree();
+}
+
+#[test]
 fn promotion_ends_the_following_and_lets_open_handles_write() {
     let site = Site::new();
     numbered(&site.primary, "r", 3);

@@ -19,6 +19,7 @@ use crate::{Backend, Change, Error, ErrorKind, Fork, LongChange, Relation, Resul
 /// The most pages in a short change, which keeps them from readers meanwhile.
 const BATCH_PAGES_MAX: u64 = 32;
 /// A long change costs a few syncs, so it stays open for this many entries in case another needs one.
+/// It should not stay longer, since all that it creates and drops counts against `max_relations`.
 const LINGER_ENTRIES: usize = 64;
 /// The pages of this many entries are read ahead together.
 const READ_AHEAD_ENTRIES: usize = 256;
@@ -153,7 +154,7 @@ impl<'a> Applier<'a> {
     }
 
     fn apply_entries(&mut self, entries: &[Entry<'_>], after: Position) -> Result<()> {
-        let (mut batch, mut last_long) = (Vec::new(), 0);
+        let (mut batch, mut long_from) = (Vec::new(), 0);
         for (index, entry) in entries
             .iter()
             .enumerate()
@@ -164,8 +165,11 @@ impl<'a> Applier<'a> {
                 self.read_ahead(&entries[index..]);
             }
             let is_whole = entry.is_whole && entry.lsn >= self.base_lsns.end;
-            if entry.lsn > self.base_lsns.start && self.apply_entry(entry, is_whole, &mut batch)? {
-                last_long = index;
+            if self.long.is_none() {
+                long_from = index;
+            }
+            if entry.lsn > self.base_lsns.start {
+                self.apply_entry(entry, is_whole, &mut batch)?;
             }
             let is_last = index + 1 == entries.len();
             self.position = match is_last {
@@ -176,7 +180,7 @@ impl<'a> Applier<'a> {
                     ..self.position
                 },
             };
-            if is_last || (self.long.is_some() && index >= last_long + LINGER_ENTRIES && is_whole) {
+            if is_last || (self.long.is_some() && index >= long_from + LINGER_ENTRIES && is_whole) {
                 self.write(&mut batch, is_whole)?;
                 if is_whole || self.hidden.is_none() {
                     self.commit_long()?;
@@ -189,13 +193,13 @@ impl<'a> Applier<'a> {
         Ok(())
     }
 
-    /// Adds a change to `batch`, or does anything else at once. Says whether it needed a long change.
+    /// Adds a change to `batch`, or does anything else at once.
     fn apply_entry<'e>(
         &mut self,
         entry: &Entry<'e>,
         is_whole: bool,
         batch: &mut Vec<PageChange<'e>>,
-    ) -> Result<bool> {
+    ) -> Result<()> {
         let pages = match entry.step {
             Step::Record(Record::Change(pages)) => Some(pages.count()),
             Step::Record(Record::Witness { .. }) => Some(0),
@@ -217,7 +221,7 @@ impl<'a> Applier<'a> {
             Step::Record(record) => self.alter_catalog(record.steps())?,
             Step::Copy(copy) => self.copy((Row::Log, self.position.object), copy)?,
         }
-        Ok(!is_short)
+        Ok(())
     }
 
     /// Has the pages that the next entries edit read together. It is only a hint.
