@@ -9,6 +9,7 @@ use shmem_layout::Phase;
 use super::copy::{Survey, upload};
 use super::format::{Author, Entries, Head, PageCopy, Stamp};
 use super::objects::{Objects, Row};
+use crate::run::SlotHandle;
 use crate::wal::record::Record;
 use crate::{LogEvent, LogHold, LogRecord, Lsn, RelationInfo, Result, Store, sys};
 
@@ -26,6 +27,8 @@ pub(super) struct Draft {
     pub is_caught_up: bool,
     /// It has more than the time.
     pub has_changes: bool,
+    /// It keeps the log that follows a catching up, until the named hold can move there.
+    interim_hold: Option<SlotHandle>,
 }
 
 impl Draft {
@@ -42,6 +45,7 @@ impl Draft {
             copies: Vec::new(),
             is_caught_up: false,
             has_changes: false,
+            interim_hold: None,
         }
     }
 
@@ -227,6 +231,9 @@ impl<'a> Shipper<'a> {
     /// In place of the log after `head`, which is lost: the catalog, and the pages that have changed.
     pub fn read_changed_pages(&mut self, head: &Head) -> Result<Draft> {
         let mut draft = Draft::after(head, self.author);
+        let slot = SlotHandle::utility(&self.store.run)?;
+        let holder = draft.interim_hold.insert(slot);
+        holder.slot().wal_hold.take(&holder.head().checkpoints);
         self.published = Some(published_now(self.store));
         let survey = Survey::take(self.store)?;
         let since = |info: &RelationInfo| (info.id < head.published_below).then_some(head.end.lsn);

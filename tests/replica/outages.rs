@@ -8,7 +8,9 @@ use shmem_layout::crash::{self, Action, Board};
 
 use crate::common::pond::{numbered, put, put_new};
 use crate::common::{Client, Me, Signal, is_stopped, wait_until};
-use crate::support::{Lasting, Site, await_follower, contents, options, refused};
+use crate::support::{
+    Interrupted, Lasting, Site, await_follower, contents, fill_log, options, refused,
+};
 
 fn build_noise(site: &Site, name: &str, pages: u32) -> millpond::Relation {
     let (mut builder, mut page) = (site.primary.build(name).unwrap(), [0; PAYLOAD_SIZE]);
@@ -31,6 +33,19 @@ fn after_the_hold_has_broken_only_the_changed_pages_are_sent() {
     site.break_holds();
     let sent = site.ship().bytes;
     assert!((base / 100..base / 80).contains(&sent), "{sent} of {base}");
+    site.assert_copies_agree();
+}
+
+#[test]
+fn the_log_that_follows_a_catching_up_is_kept_while_its_pages_are_sent() {
+    let site = Site::new();
+    site.ship();
+    site.break_holds();
+    let store = site.primary.clone();
+    let remote = Interrupted::remote(&site.bucket, "log-pages/", move || fill_log(&store, 100));
+    remote.replicate_once(&site.primary).unwrap();
+    assert_eq!(site.bucket.names("log-pages/").len(), 1);
+    site.ship();
     site.assert_copies_agree();
 }
 

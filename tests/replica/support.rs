@@ -106,6 +106,57 @@ impl Bucket for Memory {
     }
 }
 
+/// A [`Memory`] in which something happens just before the first get or put in one folder.
+pub struct Interrupted {
+    bucket: Memory,
+    folder: &'static str,
+    interlude: Mutex<Option<Box<dyn FnOnce() + Send>>>,
+}
+
+impl Interrupted {
+    pub fn remote(
+        bucket: &Memory,
+        folder: &'static str,
+        interlude: impl FnOnce() + Send + 'static,
+    ) -> Remote {
+        Remote::new(Interrupted {
+            bucket: bucket.clone(),
+            folder,
+            interlude: Mutex::new(Some(Box::new(interlude))),
+        })
+    }
+
+    fn reach(&self, name: &str) -> &Memory {
+        let mut interlude = self.interlude.lock().unwrap();
+        if let Some(interlude) = interlude.take_if(|_| name.starts_with(self.folder)) {
+            interlude();
+        }
+        &self.bucket
+    }
+}
+
+impl Bucket for Interrupted {
+    fn url(&self) -> &str {
+        self.bucket.url()
+    }
+
+    fn get(&self, name: &str, limit: usize) -> Result<Option<Vec<u8>>> {
+        self.reach(name).get(name, limit)
+    }
+
+    fn create(&self, name: &str, bytes: &[u8]) -> Result<bool> {
+        self.reach(name).create(name, bytes)
+    }
+
+    fn list(&self, folder: &str, after: &str) -> Result<Vec<(String, u64)>> {
+        self.bucket.list(folder, after)
+    }
+
+    fn remove(&self, names: &[String]) -> Result<()> {
+        self.bucket.remove(names)
+    }
+}
+
 /// For each relation, whether it is unlogged, and each fork's size and a hash of its pages.
 pub type Contents = BTreeMap<String, (bool, [(u64, u64); 4])>;
 
@@ -208,24 +259,26 @@ impl Site {
 
     /// Writes so much log, to one page, that every hold is passed over.
     pub fn break_holds(&self) {
-        let name = format!("filler at {}", self.primary.stats().wal.inserted);
-        let (filler, backend) = (
-            self.primary.relation(&name).unwrap(),
-            self.primary.backend().unwrap(),
-        );
-        for round in 0..640 {
-            let change = backend.change().unwrap();
-            change
-                .overwrite(filler.block(0))
-                .unwrap()
-                .write(0, &[round as u8 | 1; 8000])
-                .unwrap();
-            change.commit().unwrap();
-        }
-        self.primary.checkpoint().unwrap();
+        fill_log(&self.primary, 640);
         let holds = millpond::status(self.primary.path()).unwrap().holds;
         assert!(holds.iter().all(|hold| hold.is_broken), "{holds:?}");
     }
+}
+
+/// Logs one new page so many times, and takes a checkpoint.
+pub fn fill_log(store: &Store, rounds: u32) {
+    let name = format!("filler at {}", store.stats().wal.inserted);
+    let (filler, backend) = (store.relation(&name).unwrap(), store.backend().unwrap());
+    for round in 0..rounds {
+        let change = backend.change().unwrap();
+        change
+            .overwrite(filler.block(0))
+            .unwrap()
+            .write(0, &[round as u8 | 1; 8000])
+            .unwrap();
+        change.commit().unwrap();
+    }
+    store.checkpoint().unwrap();
 }
 
 /// Verifies the store in `dir`, and removes it.
