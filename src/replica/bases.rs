@@ -182,13 +182,11 @@ impl<'a> Bases<'a> {
         Ok(())
     }
 
-    /// How many bases are older than the one that the oldest moment to retain needs.
-    fn expired(&self) -> usize {
+    /// The place in `done` of the base that the oldest moment to retain needs, if any is that old.
+    fn oldest_needed(&self) -> Option<usize> {
         let retain_ns = u64::try_from(self.objects.remote.retain.as_nanos()).unwrap_or(u64::MAX);
         let oldest_ns = sys::unix_ns().saturating_sub(retain_ns);
-        (self.done.iter())
-            .rposition(|base| base.first.time_ns <= oldest_ns)
-            .unwrap_or(0)
+        (self.done.iter()).rposition(|base| base.first.time_ns <= oldest_ns)
     }
 
     /// Takes the outcome of the last removal. A failure there only costs space.
@@ -208,16 +206,17 @@ impl<'a> Bases<'a> {
 
     pub fn is_removal_due(&self) -> bool {
         let is_time = self.next_removal.is_some_and(|time| time <= Instant::now());
-        (is_time || self.expired() > 0) && !self.is_busy() && self.removal.is_none()
+        let has_expired = self.oldest_needed().is_some_and(|index| index > 0);
+        (is_time || has_expired) && !self.is_busy() && self.removal.is_none()
     }
 
     /// Starts to remove what is past the retention. `head` is still the archive's last object.
     pub fn start_removal(&mut self, head: &Head) -> Result<()> {
-        self.done.drain(..self.expired());
-        let (first, last) = (
-            self.done.first().map_or(0, |base| base.start.number),
-            head.number,
-        );
+        // While no sound base is old enough, a damaged one and its log may yet be needed.
+        let needed = self.oldest_needed();
+        let first = needed.map_or(0, |index| self.done[index].start.number);
+        self.done.drain(..needed.unwrap_or(0));
+        let last = head.number;
         self.removal = Some(Background::start(self.objects, move |objects| {
             remove(objects, first, last)
         })?);

@@ -106,6 +106,21 @@ fn a_gap_spares_earlier_moments_and_the_replicator_heals_it_with_a_base() {
 }
 
 #[test]
+fn a_damaged_base_within_the_retention_can_be_put_back() {
+    let site = Site::new();
+    numbered(&site.primary, "first", 1);
+    let (first, first_state) = (site.ship().last, contents(&site.primary));
+    let base = site.bucket.names("base/").remove(0);
+    let sound = site.bucket.shelf().objects.insert(base.clone(), vec![1]);
+    numbered(&site.primary, "second", 1);
+    site.ship();
+    site.assert_copies_agree();
+
+    site.bucket.shelf().objects.insert(base, sound.unwrap());
+    assert_eq!(site.restored(Until::Lsn(first.lsn)), first_state);
+}
+
+#[test]
 fn a_damaged_last_object_stops_the_replicator_until_it_is_told_to_start_afresh() {
     let site = varied_site();
     let last = site.bucket.names("log/").pop().unwrap();
