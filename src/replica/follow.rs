@@ -285,17 +285,32 @@ impl<'a> Follower<'a> {
                 return faults.pop().map_or(Ok(false), Err);
             };
             if let Some(fault) = faults.pop() {
-                tracing::warn!("going on from a later base: {fault}");
-                self.applier.give_up();
-                self.applier = Applier::resume(self.store, self.objects, self.hidden)?;
+                self.take_back(&fault)?;
             }
-            tracing::info!(
-                "loading {}/{}",
-                self.objects.url(),
-                Row::Base.name(base.start.number)
-            );
-            self.applier.load(&base)?;
+            self.load(base)?;
             (self.awaited_epoch, self.last_news) = (None, None);
+        }
+    }
+
+    /// Returns to the last commit, to get past `fault` by a later base.
+    fn take_back(&mut self, fault: &Error) -> Result<()> {
+        tracing::warn!("going on from a later base: {fault}");
+        self.applier.give_up();
+        self.applier = Applier::resume(self.store, self.objects, self.hidden)?;
+        Ok(())
+    }
+
+    /// Loads `base`, or a later one if it is removed meanwhile.
+    fn load(&mut self, mut base: Base) -> Result<()> {
+        loop {
+            let (url, number) = (self.objects.url(), base.start.number);
+            tracing::info!("loading {url}/{}", Row::Base.name(number));
+            let fault = match self.applier.load(&base) {
+                Err(fault) if fault.kind() == ErrorKind::Damaged => fault,
+                loaded => return loaded,
+            };
+            base = (self.newest_base(number + 1)?).ok_or_else(|| fault.clone())?;
+            self.take_back(&fault)?;
         }
     }
 

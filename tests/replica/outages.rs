@@ -232,6 +232,22 @@ fn a_follower_that_is_cut_off_at_any_request_is_whole_and_resumes() {
 }
 
 #[test]
+fn a_follower_whose_base_is_removed_under_it_takes_the_next() {
+    let site = Site::new();
+    numbered(&site.primary, "first", 3);
+    site.ship();
+    let (store, old_parts) = (site.primary.clone(), site.bucket.names("base-pages/"));
+    let hasty = site.remote().retain(Duration::from_nanos(1));
+    let remote = Interrupted::remote(&site.bucket, "base-pages/", move || {
+        numbered(&store, "second", 3);
+        hasty.replicate_once(&store).unwrap();
+    });
+    (remote.follow_once(&options(), site.path("follower"))).unwrap();
+    assert!(site.bucket.names(&old_parts[0]).is_empty());
+    assert_eq!(contents(&site.open("follower")), contents(&site.primary));
+}
+
+#[test]
 fn retention_removes_what_is_past_it_and_keeps_every_moment_within() {
     const RETAIN: Duration = Duration::from_millis(400);
     let site = Site::new();
