@@ -149,6 +149,9 @@ fn an_unreachable_server_and_bad_keys_or_urls_get_a_clear_error() {
     // A server of ours that hangs up on everyone.
     listener.set_nonblocking(false).unwrap();
     std::thread::spawn(move || listener.incoming().for_each(drop));
-    run("restore s3://tests/shop copy").refuses(1, &["unreachable", "check the endpoint"]);
+    run("restore s3://tests/shop copy")
+        .env("AWS_STS_REGIONAL_ENDPOINTS", "regional")
+        .env("AWS_USE_DUALSTACK_ENDPOINT", "false")
+        .refuses(1, &["unreachable", "check the endpoint"]);
     assert!(!scratch.path().join("copy").exists());
 }

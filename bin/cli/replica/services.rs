@@ -186,8 +186,11 @@ fn check_fit_for_headers(variables: &[(String, String)]) -> Result<()> {
             !value.contains(char::is_control),
             "{name} holds a line ending or another control character; set it again without"
         );
+        // Others with that word are switches, such as the AWS_STS_REGIONAL_ENDPOINTS that EKS sets.
+        let is_endpoint = name.starts_with("AWS_ENDPOINT_URL")
+            || (name.ends_with("_ENDPOINT") && !name.contains("_USE_"));
         ensure!(
-            !name.contains("ENDPOINT")
+            !is_endpoint
                 || Url::parse(value)
                     .is_ok_and(|it| it.scheme().starts_with("http") && it.password().is_none())
                     && !value.contains(' '),
