@@ -86,8 +86,14 @@ impl Replicate {
 
     fn go_on(&self, mut remote: Remote, name: &str) -> Result<()> {
         while !interrupt::seen() {
-            match remote.replicate(&self.target.open()?) {
-                Err(error) if error.kind() == ErrorKind::Stopped => self.await_use(name)?,
+            let store = self.target.open()?;
+            let segment = millpond::status(&self.target.dir).map_or(None, |it| it.segment);
+            let outcome = remote.replicate(&store);
+            drop(store);
+            match outcome {
+                Err(error) if error.kind() == ErrorKind::Stopped => {
+                    self.await_use(name, segment.as_deref())?
+                }
                 Err(error) if is_passing(&error) => {
                     tracing::warn!("{error}");
                     thread::sleep(POLL);
@@ -100,12 +106,16 @@ impl Replicate {
     }
 
     /// Waits until somebody else has started the group. A short run shows only by its log.
-    fn await_use(&self, name: &str) -> Result<()> {
+    /// The run in `old_segment` shows as running until its last role has gone.
+    fn await_use(&self, name: &str, old_segment: Option<&str>) -> Result<()> {
         tracing::info!("the group has stopped; waiting until the store is used again");
         let mut lag_when_stopped = None;
         while !interrupt::seen() {
             thread::sleep(POLL);
             let status = millpond::status(&self.target.dir)?;
+            if old_segment.is_some() && status.segment.as_deref() == old_segment {
+                continue;
+            }
             let lag = status
                 .holds
                 .iter()
