@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::format::{Base, Head, PageCopy, Step};
 use super::in_flight::in_order;
 use super::objects::{Listed, Objects, Row, unless_damaged};
-use super::{Moment, Remote, bases};
+use super::{Moment, Remote, Until, bases, moment};
 use crate::{Error, Result};
 
 /// What an archive holds.
@@ -82,6 +82,9 @@ fn inspect(objects: &Objects, reads_all: bool) -> Result<Span> {
         log.len().saturating_sub(1)
     };
     let head = checker.check_log(&log[unread..], &log_parts)?;
+    let has_new_author = head
+        .as_ref()
+        .is_some_and(|it| it.epoch > newest.start.epoch);
     let whole = head
         .filter(|head| head.epoch == newest.start.epoch)
         .map(|head| head.whole);
@@ -90,10 +93,16 @@ fn inspect(objects: &Objects, reads_all: bool) -> Result<Span> {
             .damage
             .push(objects.gap(log.last().map_or(0, |it| it.number + 1)));
     }
+    let mut last = whole.unwrap_or(newest.first).moment();
+    if has_new_author {
+        // Until that one has a base, the span ends where the log of the one before does.
+        let plan = unless_damaged(moment::plan(objects, Until::Latest), &mut Vec::new())?;
+        last = plan.map_or(last, |plan| plan.reached);
+    }
     Ok(Span {
         store_id: newest.start.author.store,
         bases: bases.iter().map(|base| base.first.moment()).collect(),
-        last: whole.unwrap_or(newest.first).moment(),
+        last,
         objects: all().count() as u64,
         bytes,
         damage: checker.damage,

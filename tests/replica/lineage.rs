@@ -152,6 +152,19 @@ fn a_follower_that_was_promoted_while_behind_must_take_over() {
 }
 
 #[test]
+fn the_span_has_all_of_the_old_writers_log_until_a_new_one_has_a_base() {
+    let site = shipped_site();
+    let late = site.follow();
+    numbered(&site.primary, "after the base", 1);
+    let last = site.ship().last;
+    promote(&late).unwrap();
+    site.remote().take_over(true).replicate_once(&late).unwrap();
+    let base = site.bucket.names("base/").pop().unwrap();
+    site.bucket.shelf().objects.remove(&base);
+    assert_eq!(site.remote().list().unwrap().last, last);
+}
+
+#[test]
 fn one_replicator_at_a_time_and_only_with_conditional_writes() {
     let site = Site::new();
     site.bucket.shelf().ignores_conditions = true;
