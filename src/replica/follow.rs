@@ -145,10 +145,12 @@ fn become_follower(store: &Store) -> Result<Relation> {
 /// # Errors
 /// [`InvalidInput`](ErrorKind::InvalidInput) if it is no follower, or has no data yet.
 pub fn promote(store: &Store) -> Result<Lsn> {
-    let (files, dir) = (&store.run.files, store.path().display());
+    let dir = store.path().display();
     let refuse = |message| Err(Error::new(ErrorKind::InvalidInput, message));
     store.run.check_promotable()?;
     if !store.is_follower() {
+        // A promotion that was killed may have left only this undone.
+        forget_source(store)?;
         return refuse(format!("{dir} is no follower, and takes writes already"));
     }
     let mut lsn = Lsn::ZERO;
@@ -172,9 +174,14 @@ pub fn promote(store: &Store) -> Result<Lsn> {
         lsn = Lsn(position.lsn);
     }
     store.run.head().run.set_follower(false);
-    if_present(files.disk.remove(FOLLOWING_NAME))
-        .map_err(|cause| files.failed("remove", FOLLOWING_NAME, cause))?;
-    Ok(lsn)
+    forget_source(store).map(|()| lsn)
+}
+
+/// Removes the file by which `status` shows a follower, durably.
+fn forget_source(store: &Store) -> Result<()> {
+    let (files, disk) = (&store.run.files, &store.run.files.disk);
+    let removed = if_present(disk.remove(FOLLOWING_NAME)).and_then(|_| disk.sync_dir("."));
+    removed.map_err(|cause| files.failed("remove", FOLLOWING_NAME, cause))
 }
 
 struct Follower<'a> {

@@ -136,6 +136,27 @@ fn promotion_ends_the_following_and_lets_open_handles_write() {
 }
 
 #[test]
+fn a_second_promotion_clears_up_after_one_that_was_killed_at_its_end() {
+    let site = Site::new();
+    site.ship();
+    let (follower, file) = (site.follow(), site.path("follower/following"));
+    let place = std::fs::read(&file).unwrap();
+    promote(&follower).unwrap();
+    std::fs::write(&file, place).unwrap();
+    refused(
+        promote(&follower),
+        ErrorKind::InvalidInput,
+        &["no follower"],
+    );
+    assert!(
+        millpond::status(follower.path())
+            .unwrap()
+            .follower
+            .is_none()
+    );
+}
+
+#[test]
 fn a_promotion_that_fails_lets_nobody_write() {
     let site = Site::new();
     numbered(&site.primary, "r", 3);
