@@ -4,9 +4,9 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::Result;
+use millpond::ErrorKind;
 use millpond::archive::Compression;
 use millpond::replica::{Bucket, Remote};
-use millpond::{ErrorKind, State};
 use serde_json::json;
 
 use super::{Use, is_passing, moment_json, remote, services, time_span};
@@ -111,19 +111,17 @@ impl Replicate {
         tracing::info!("the group has stopped; waiting until the store is used again");
         let mut lag_when_stopped = None;
         while !interrupt::seen() {
-            thread::sleep(POLL);
             let status = millpond::status(&self.target.dir)?;
-            if old_segment.is_some() && status.segment.as_deref() == old_segment {
-                continue;
-            }
+            let is_new_run = status.segment.is_some() && status.segment.as_deref() != old_segment;
             let lag = status
                 .holds
                 .iter()
                 .find(|hold| hold.name == name)
                 .map(|hold| hold.lag_bytes);
-            if status.state != State::Stopped || *lag_when_stopped.get_or_insert(lag) != lag {
+            if is_new_run || *lag_when_stopped.get_or_insert(lag) != lag {
                 break;
             }
+            thread::sleep(POLL);
         }
         Ok(())
     }
