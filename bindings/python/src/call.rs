@@ -54,24 +54,33 @@ impl From<PyErr> for Fault {
 impl From<Fault> for PyErr {
     fn from(fault: Fault) -> PyErr {
         Python::attach(|py| {
-            let make = || py.import("millpond._errors")?.getattr("make");
             let made = match fault {
                 Fault::Python(error) => return error,
-                Fault::Own(kind, message) => make().and_then(|make| make.call1((kind, message))),
-                Fault::Library(error) => make().and_then(|make| {
-                    let (kind, outcome) = (snake_case(error.kind()), snake_case(error.outcome()));
-                    make.call1((
-                        kind,
-                        error.to_string(),
-                        outcome,
-                        error.is_retryable(),
-                        error.raw_os_error(),
-                    ))
-                }),
+                Fault::Own(kind, message) => exception(py, kind, &message),
+                Fault::Library(error) => library_exception(py, &error),
             };
             made.map_or_else(|error| error, PyErr::from_value)
         })
     }
+}
+
+/// Does what `_errors.make` does, but runs no Python code.
+fn exception<'py>(py: Python<'py>, kind: &str, message: &str) -> PyResult<Bound<'py, PyAny>> {
+    let errors = py.import("millpond._errors")?;
+    let (classes, base) = (errors.getattr("CLASSES")?, errors.getattr("Error")?);
+    let made = classes
+        .call_method1("get", (kind, base))?
+        .call1((message,))?;
+    made.setattr("kind", kind)?;
+    Ok(made)
+}
+
+fn library_exception<'py>(py: Python<'py>, error: &Error) -> PyResult<Bound<'py, PyAny>> {
+    let made = exception(py, &snake_case(error.kind()), &error.to_string())?;
+    made.setattr("outcome", snake_case(error.outcome()))?;
+    made.setattr("retryable", error.is_retryable())?;
+    made.setattr("errno", error.raw_os_error())?;
+    Ok(made)
 }
 
 fn snake_case(variant: impl std::fmt::Debug) -> String {

@@ -2,6 +2,9 @@
 //!
 //! A process can fork while its other threads are anywhere but in Python. So every mutex here is
 //! taken only for a moment under the GIL, except that of [`confined::Confined`], which a child never touches.
+//!
+//! No Python code runs above Rust's frames, except the main thread's signal handlers. An interpreter that is
+//! exiting ends its daemon threads with `pthread_exit`, which aborts the process if it unwinds through Rust.
 
 mod archive;
 mod attempts;

@@ -5,9 +5,9 @@ use std::sync::{Arc, Mutex};
 
 use millpond::ErrorKind;
 use millpond::kv::{self, Batch};
-use pyo3::exceptions::{PyKeyError, PyTypeError};
+use pyo3::exceptions::PyKeyError;
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyString};
+use pyo3::types::PyBytes;
 
 use crate::call::{Fault, Result, call};
 use crate::connection::{Link, under_gil};
@@ -196,17 +196,12 @@ impl Map {
         Ok(self.find(key)?.or(default))
     }
 
-    /// A list of the keys' values, with `None` for each that has none. It is faster than a get for each.
-    fn get_many<'py>(
+    fn _get_many<'py>(
         &self,
         py: Python<'py>,
-        keys: &Bound<'py, PyAny>,
+        keys: Vec<Bound<'py, PyAny>>,
     ) -> Result<Vec<Option<Bound<'py, PyBytes>>>> {
-        if keys.is_instance_of::<PyString>() {
-            return Err(PyTypeError::new_err("get_many takes several keys, not one str").into());
-        }
-        let objects = keys.try_iter()?.collect::<PyResult<Vec<_>>>()?;
-        let keys = objects.iter().map(bytes).collect::<PyResult<Vec<_>>>()?;
+        let keys = keys.iter().map(bytes).collect::<PyResult<Vec<_>>>()?;
         let values = self.run(py, |map, via| map.get_many(via, &keys))?;
         Ok(values
             .into_iter()

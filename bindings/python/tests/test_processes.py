@@ -236,3 +236,37 @@ def test_the_interpreter_exits_while_daemon_threads_work(store, path):
     with store.lock("key"), python(program, path) as child:
         assert child.wait(30) == 0
     store.map("log")["key"] = "ours"
+
+
+@pytest.mark.parametrize("work", ["give_keys", "fail"])
+def test_the_interpreter_ends_daemon_threads_that_give_keys_or_get_errors(store, path, work):
+    program = f"""
+        import threading, time
+        store = millpond.open(sys.argv[1])
+        log, started = store.map("log"), threading.Semaphore(0)
+        store.close()
+        def keys():
+            started.release()
+            while True:
+                time.sleep(0.001)
+                yield "key"
+        def give_keys():
+            log.get_many(keys())
+        def fail():
+            started.release()
+            while True:
+                try:
+                    log.get("key")
+                except millpond.ClosedError:
+                    pass
+        # A thread is ended when it next asks for the GIL, so the exit lasts until they all have.
+        class Linger:
+            def __del__(self, sleep=time.sleep):
+                sleep(0.1)
+        sys.linger = Linger()
+        for _ in range(8):
+            threading.Thread(target={work}, daemon=True).start()
+            started.acquire()
+    """
+    with python(program, path) as child:
+        assert child.wait(60) == 0

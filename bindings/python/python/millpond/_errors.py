@@ -58,7 +58,8 @@ class DamagedError(Error):
     """Stored data fails its checks."""
 
 
-_CLASSES: dict[str, type[Error]] = {
+# The extension module reads this too. It calls the classes, so they must have no `__init__` in Python.
+CLASSES: dict[str, type[Error]] = {
     "bad_name": InvalidError,
     "bad_setting": InvalidError,
     "closed": ClosedError,
@@ -77,14 +78,8 @@ _CLASSES: dict[str, type[Error]] = {
 }
 
 
-def make(
-    kind: str,
-    message: str,
-    outcome: Outcome = "not_applied",
-    retryable: bool = False,
-    errno: int | None = None,
-) -> Error:
-    """The exception for a kind of error. The extension module calls this too."""
-    error = _CLASSES.get(kind, Error)(message)
-    error.kind, error.outcome, error.retryable, error.errno = kind, outcome, retryable, errno
+def make(kind: str, message: str, *, retryable: bool = False) -> Error:
+    """The exception for a kind of error, in a call that had no effect."""
+    error = CLASSES.get(kind, Error)(message)
+    error.kind, error.retryable = kind, retryable
     return error

@@ -83,6 +83,12 @@ class Map(_native.Map, MutableMapping[bytes, bytes]):
         """The entry with the greatest key, if there is any."""
         return next(self.items(reverse=True), None)
 
+    def get_many(self, keys: Iterable[Data]) -> list[bytes | None]:
+        """The keys' values, with `None` for each that has none. It is faster than a get for each."""
+        if isinstance(keys, str):
+            raise TypeError("get_many takes several keys, not one str")
+        return self._get_many(list(keys))
+
     def update(
         self, other: SupportsKeysAndGetItem[K, Data] | Iterable[tuple[Data, Data]] = (), /, **more: Data
     ) -> None:
