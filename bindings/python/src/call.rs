@@ -17,6 +17,8 @@ pub enum Fault {
     Library(Error),
     /// The kind and message of an error that only the binding has.
     Own(&'static str, String),
+    /// A run has ended without flushing what was deferred.
+    LostWrites,
     Python(PyErr),
 }
 
@@ -58,6 +60,7 @@ impl From<Fault> for PyErr {
                 Fault::Python(error) => return error,
                 Fault::Own(kind, message) => exception(py, kind, &message),
                 Fault::Library(error) => library_exception(py, &error),
+                Fault::LostWrites => lost_writes(py),
             };
             made.map_or_else(|error| error, PyErr::from_value)
         })
@@ -80,6 +83,14 @@ fn library_exception<'py>(py: Python<'py>, error: &Error) -> PyResult<Bound<'py,
     made.setattr("outcome", snake_case(error.outcome()))?;
     made.setattr("retryable", error.is_retryable())?;
     made.setattr("errno", error.raw_os_error())?;
+    Ok(made)
+}
+
+fn lost_writes(py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
+    let message = "the store's group ended before it could flush (millpond.log says why), so the newest \
+                   deferred writes from before then may be lost; look for them, and write them again";
+    let made = exception(py, "stopped", message)?;
+    made.setattr("outcome", "unknown")?;
     Ok(made)
 }
 

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use millpond::{Options, Store};
+use millpond::{ErrorKind, Options, Store};
 use pyo3::prelude::*;
 
 use crate::call::{Fault, Result, call, drop_without_gil};
@@ -23,6 +23,10 @@ pub struct Connection {
     path: PathBuf,
     options: Options,
     is_closed: AtomicBool,
+    /// Whether any of its maps or transactions has been allowed to defer its writes.
+    defers: AtomicBool,
+    /// Whether a run has ended before it flushed, and no flush has said so yet.
+    has_lost_writes: AtomicBool,
     link: Mutex<Option<Arc<Link>>>,
 }
 
@@ -37,6 +41,8 @@ impl Connection {
             path,
             options,
             is_closed: AtomicBool::new(false),
+            defers: AtomicBool::new(false),
+            has_lost_writes: AtomicBool::new(false),
             link: Mutex::new(None),
         };
         connection.link(py)?;
@@ -57,6 +63,13 @@ impl Connection {
         }
     }
 
+    /// Notes a map or transaction of this durability.
+    pub fn expect_writes(&self, durable: bool) {
+        if !durable {
+            self.defers.store(true, Relaxed);
+        }
+    }
+
     /// Runs `work`, which may take the GIL away but starts with it, on a store that is open.
     #[inline]
     pub fn with_link<T>(
@@ -70,6 +83,7 @@ impl Connection {
             match work(&link) {
                 Err(fault) if fault.only_needs_reopen() && reopens < REOPENS_MAX => {
                     reopens += 1;
+                    self.note_lost_writes(&link.store);
                     under_gil(py, &self.link).take_if(|ours| Arc::ptr_eq(ours, &link));
                     py.detach(|| drop(link));
                 }
@@ -116,25 +130,47 @@ impl Connection {
         ))
     }
 
+    pub fn flush(&self, py: Python<'_>) -> Result<()> {
+        self.with_live_store(py, Store::flush)?;
+        self.report_lost_writes()
+    }
+
     /// Makes this process's deferred writes durable, without starting a group for that.
     pub fn flush_if_connected(&self, py: Python<'_>) -> Result<()> {
         let link = under_gil(py, &self.link).clone();
-        call(py, || flush(link))
+        call(py, || self.flush_link(link))
     }
 
     pub fn close(&self, py: Python<'_>) -> Result<()> {
         self.is_closed.store(true, Relaxed);
         let link = under_gil(py, &self.link).take();
-        call(py, || flush(link))
+        call(py, || self.flush_link(link))
     }
-}
 
-fn flush(link: Option<Arc<Link>>) -> Result<()> {
-    let Some(link) = link else { return Ok(()) };
-    match link.store.check() {
-        // A group flushes as it stops, and a forked child has written nothing through this.
-        Err(error) if error.kind() != millpond::ErrorKind::Poisoned => Ok(()),
-        _ => Ok(link.store.flush()?),
+    fn flush_link(&self, link: Option<Arc<Link>>) -> Result<()> {
+        match link {
+            Some(link) if link.store.check().is_ok() => link.store.flush()?,
+            Some(link) => self.note_lost_writes(&link.store),
+            None => {}
+        }
+        self.report_lost_writes()
+    }
+
+    /// A flush of the next run would succeed, so what this one failed to flush must be remembered.
+    fn note_lost_writes(&self, store: &Store) {
+        // A forked child has written nothing through its parent's opening.
+        let has_ended = (store.check()).is_err_and(|error| error.kind() != ErrorKind::Forked);
+        // Once the run has ended, closing waits for nothing, and fails only if some commit is unflushed.
+        if has_ended && self.defers.load(Relaxed) && store.clone().close().is_err() {
+            self.has_lost_writes.store(true, Relaxed);
+        }
+    }
+
+    fn report_lost_writes(&self) -> Result<()> {
+        match self.has_lost_writes.swap(false, Relaxed) {
+            true => Err(Fault::LostWrites),
+            false => Ok(()),
+        }
     }
 }
 

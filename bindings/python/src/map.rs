@@ -130,6 +130,7 @@ impl Map {
             session,
             ..
         } = scope.get();
+        connection.expect_writes(durable);
         let handle = if session.is_some() {
             Handle::Fixed(
                 scope

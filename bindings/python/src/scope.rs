@@ -182,6 +182,7 @@ impl Scope {
     }
 
     fn begin(&self, py: Python<'_>, durable: bool) -> Result<Scope> {
+        self.connection.expect_writes(durable);
         let transaction = self.connection.with_store(py, Store::begin)?;
         transaction.set_durability(durability(durable));
         Ok(Scope::with_session(
@@ -191,6 +192,7 @@ impl Scope {
     }
 
     fn attempts(&self, durable: bool) -> Attempts {
+        self.connection.expect_writes(durable);
         Attempts::new(&self.connection, durability(durable))
     }
 
@@ -227,7 +229,7 @@ impl Scope {
     }
 
     fn flush(&self, py: Python<'_>) -> Result<()> {
-        self.connection.with_live_store(py, Store::flush)
+        self.connection.flush(py)
     }
 
     fn flush_if_connected(&self, py: Python<'_>) -> Result<()> {

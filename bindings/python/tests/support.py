@@ -49,11 +49,11 @@ def kill_roles(path):
 
 
 @contextmanager
-def python(source, *arguments, **options):
+def python(source, *arguments, under=(), **options):
     """Another interpreter, with pipes for its input and output."""
     command = [sys.executable, "-u", "-c", "import millpond, os, sys\n" + textwrap.dedent(source), *arguments]
     with subprocess.Popen(
-        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, **options
+        [*under, *command], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, **options
     ) as child:
         try:
             yield child

@@ -3,7 +3,9 @@
 import asyncio
 import multiprocessing
 import os
+import shutil
 import signal
+import subprocess
 import threading
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
@@ -126,6 +128,32 @@ def test_a_transaction_view_or_lock_says_that_its_group_stopped(store, fruit, pa
         with pytest.raises(millpond.StoppedError):
             call()
     assert fruit["pear"] == b"3"
+
+
+@pytest.mark.skipif(not shutil.which("strace"), reason="it takes strace to fail a sync")
+@pytest.mark.parametrize("flush", [millpond.Store.flush, millpond.Store.close])
+def test_a_flush_says_that_an_earlier_run_may_have_lost_deferred_writes(store, fruit, path, flush):
+    log = store.map("log", durable=False)
+    log["first"] = "words"
+    millpond.stop(path)
+    store.flush()
+
+    # It goes on until the sync is its own, and not the WAL writer's.
+    writer = """
+        log = millpond.open(sys.argv[1]).map("log")
+        while True:
+            log["random"] = os.urandom(8)
+    """
+    strace = ["strace", "-o", os.devnull, "-e", "trace=fdatasync", "-e", "inject=fdatasync:error=EIO"]
+    log["last"] = "words"
+    with python(writer, path, under=strace, stderr=subprocess.PIPE) as child:
+        assert "poisoned" in child.communicate(timeout=60)[1]
+
+    assert fruit["pear"] == b"3"
+    with pytest.raises(millpond.StoppedError, match="deferred") as raised:
+        flush(store)
+    assert raised.value.outcome == "unknown"
+    flush(store)
 
 
 def test_a_lock_is_freed_when_its_holder_is_killed(store, path):

@@ -39,7 +39,7 @@ class ForkedError(Error):
 
 
 class StoppedError(Error):
-    """The store's group stopped during the call, or under a transaction, view or lock."""
+    """The store's group stopped during the call, under a transaction, view or lock, or without flushing."""
 
 
 class NotFoundError(Error, LookupError):

@@ -107,7 +107,10 @@ class Store:
         return Lock(self, key, shared, timeout)
 
     def flush(self) -> None:
-        """Returns once every write so far, by any process, is on disk."""
+        """Returns once every write so far, by any process, is on disk.
+
+        Raises `StoppedError`, once, if this store defers writes and its group has ended without flushing.
+        """
         self._scope.flush()
 
     def checkpoint(self) -> None:
