@@ -33,6 +33,7 @@ pub fn optional_bytes<'a>(object: Optional<'a, '_>) -> PyResult<Option<Cow<'a, [
 }
 
 /// The keys from `start` up to but not including `stop`.
+#[derive(Clone, PartialEq)]
 pub struct Range {
     pub start: Vec<u8>,
     pub stop: Option<Vec<u8>>,

@@ -49,6 +49,20 @@ def test_racing_callers_pop_each_entry_once(store):
     assert len(set(popped)) == 2000
 
 
+@pytest.mark.parametrize("reverse", [False, True])
+def test_threads_that_share_an_iterator_get_each_key_once(store, reverse):
+    numbers, keys = store.map("numbers", durable=False), [b"%05d" % n for n in range(20_000)]
+    numbers.update(dict.fromkeys(keys, b""))
+    shared, barrier = numbers.keys(reverse=reverse), threading.Barrier(4)
+
+    def drain(_):
+        barrier.wait()
+        return list(shared)
+
+    with ThreadPoolExecutor(4) as pool:
+        assert sorted(key for part in pool.map(drain, range(4)) for key in part) == keys
+
+
 def test_more_threads_than_slots_work_from_asyncio(path):
     async def main(store):
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(32))
