@@ -83,3 +83,14 @@ def test_a_store_that_is_opened_read_only_refuses_writes(store, fruit):
         assert seen == fruit
         with pytest.raises(millpond.ReadOnlyError):
             seen["pear"] = "0"
+
+
+def test_the_statistics_of_a_read_only_store_start_no_group(store, fruit, path):
+    store.close()
+    millpond.stop(path)
+    control = (path / "control").read_bytes()
+    with millpond.open(path, read_only=True) as reader:
+        assert reader.stats()["pool_pages"] > 0
+        assert reader.map("fruit")["pear"] == b"3"
+    # Every run rewrites it.
+    assert (path / "control").read_bytes() == control

@@ -120,7 +120,8 @@ class Store:
     def stats(self) -> dict[str, Any]:
         """The counters of the whole group. It runs `millpond stats --json`, which takes a few milliseconds."""
         self._scope.connect()
-        ran = subprocess.run([PROGRAM, "stats", self._path, "--json"], capture_output=True, check=False)
+        flags = ["--json", "--read-only"] if self._read_only else ["--json"]
+        ran = subprocess.run([PROGRAM, "stats", self._path, *flags], capture_output=True, check=False)
         if not ran.stdout:
             raise _errors.make("io", ran.stderr.decode(errors="replace").strip())
         stats: dict[str, Any] = json.loads(ran.stdout)
