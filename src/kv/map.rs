@@ -124,10 +124,13 @@ impl Map {
         through(&source, |via| match via {
             Via::Backend(backend) => self.tree.get_many(backend, keys, take),
             Via::Transaction(transaction) => {
-                keys.iter().enumerate().try_for_each(|(index, key)| {
-                    self.look_up(transaction, key.as_ref(), |value| take(index, value))
-                        .map(drop)
-                })
+                let values = transaction.get_many(&self.tree, keys)?;
+                for (index, value) in values.into_iter().enumerate() {
+                    value
+                        .into_iter()
+                        .for_each(|value| take(index, value.into()));
+                }
+                Ok(())
             }
         })
     }

@@ -114,6 +114,14 @@ impl Transaction {
         self.with(|state| state.get(tree, key))
     }
 
+    pub(super) fn get_many(
+        &self,
+        tree: &Tree,
+        keys: &[impl AsRef<[u8]>],
+    ) -> Result<Vec<Option<Vec<u8>>>> {
+        self.with(|state| state.get_many(tree, keys))
+    }
+
     /// The key and the value are within their limits.
     pub(super) fn write(&self, tree: &Tree, key: &[u8], value: Option<&[u8]>) -> Result<()> {
         self.with(|state| state.write(tree, key, value))

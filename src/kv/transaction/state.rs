@@ -101,10 +101,7 @@ impl State {
     }
 
     pub fn backend(&self) -> &Backend {
-        match &self.mode {
-            Mode::Optimistic(view) => view,
-            Mode::Exclusive(long) => long,
-        }
+        self.mode.backend()
     }
 
     pub fn relations(&self) -> impl Iterator<Item = &Relation> {
@@ -166,6 +163,30 @@ impl State {
                 tree.peek(long, key, &mut self.promised)
             }
         }
+    }
+
+    pub fn get_many(
+        &mut self,
+        tree: &Tree,
+        keys: &[impl AsRef<[u8]>],
+    ) -> Result<Vec<Option<Vec<u8>>>> {
+        self.enter(tree)?;
+        let (used, mut values) = (used(&mut self.maps, tree), vec![None; keys.len()]);
+        if let Mode::Exclusive(long) = &self.mode {
+            used.run.apply(long, tree)?;
+        }
+        tree.get_many(self.mode.backend(), keys, |index, value| {
+            values[index] = Some(value.into_owned())
+        })?;
+        if let Mode::Optimistic(_) = self.mode {
+            for (key, value) in keys.iter().zip(&mut values) {
+                match used.buffer.get(key.as_ref()) {
+                    Some(written) => value.clone_from(written),
+                    None => used.reads.note_key(key.as_ref()),
+                }
+            }
+        }
+        Ok(values)
     }
 
     pub fn write(&mut self, tree: &Tree, key: &[u8], value: Option<&[u8]>) -> Result<()> {
@@ -441,6 +462,13 @@ impl State {
 }
 
 impl Mode {
+    fn backend(&self) -> &Backend {
+        match self {
+            Mode::Optimistic(view) => view,
+            Mode::Exclusive(long) => long,
+        }
+    }
+
     fn long(&self) -> &LongChange {
         match self {
             Mode::Exclusive(long) => long,
