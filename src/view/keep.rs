@@ -37,7 +37,8 @@ impl Kept {
     ) -> bool {
         let mut attempt = || self.try_to_keep(pool, tag, subject, from, &fill);
         let is_final = |outcome: &Result<_>| {
-            (outcome.as_ref().err()).is_none_or(|error| error.kind() != ErrorKind::TimedOut)
+            let kind = outcome.as_ref().err().map(Error::kind);
+            !matches!(kind, Some(ErrorKind::TimedOut | ErrorKind::PoolExhausted))
         };
         match std::iter::repeat_with(&mut attempt)
             .take(TRIES)
