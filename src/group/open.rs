@@ -142,7 +142,7 @@ fn supervise_until(run: &Arc<Run>, is_done: impl Fn() -> bool) -> Result<()> {
             return Err(Error::new(ErrorKind::NotRunning, message));
         }
         run.ensure_supervisor()?;
-        std::thread::sleep(POLL / 4);
+        interrupt::pause(POLL / 4)?;
     }
     Ok(())
 }

@@ -126,7 +126,7 @@ impl SlotHandle {
                 return Err(no_free_slot(run));
             }
             run.look_for_dead();
-            std::thread::sleep(Duration::from_millis(1));
+            sys::interrupt::pause(Duration::from_millis(1))?;
             run.check()?;
         }
     }
