@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use nix::unistd::{AccessFlags, eaccess};
-use shmem_layout::{Milestone, Segment};
+use shmem_layout::{Milestone, RunFlag, Segment};
 
 use super::directory::{Contents, examine, no_store_yet};
 use super::look::{Found, look};
@@ -94,21 +94,27 @@ fn open_stopped(store_lock: &StoreLock, opening: &Opening) -> Result<Arc<Run>> {
     );
     let segment = shm::private(sizing.plan)?;
     initialize(&segment, &sizing, &settings, opening, &control);
-    let run = Run::new(segment, Arc::new(disk), Arc::new(SelfHelp::default()));
+    let disk = Arc::new(disk);
+    let run = Run::new(segment, disk.clone(), Arc::new(SelfHelp::default()));
     control.adopt(&SlotHandle::utility(&run)?)?;
     run.head().run.reach(Milestone::Ready);
     let (watched, segment) = (Arc::downgrade(&run), run.segment.clone());
-    thread::spawn_unsignalled("millpond-pool", move || watch(&watched, &segment))
+    let disk = Arc::downgrade(&disk);
+    thread::spawn_unsignalled("millpond-pool", move || watch(&watched, &disk, &segment))
         .map_err(|cause| Error::io("start the thread that watches the pool's memory", cause))?;
     Ok(run)
 }
 
-/// Does the bgwriter's part in giving memory back, until the run has gone.
-fn watch(run: &Weak<Run>, segment: &Segment) {
+/// Does the bgwriter's part in giving memory back, until the run has gone. It ends the run once a
+/// writer has come, or a reader whose pages are all in the pool would never learn of that.
+fn watch(run: &Weak<Run>, disk: &Weak<ReadOnlyDisk>, segment: &Segment) {
     let (slot, mut sizer, mut pause) = (slot_of(Role::Bgwriter), Sizer::new(segment), WATCH);
     loop {
         segment.head().mailboxes[slot.index()].receive(pause.min(WATCH));
         let Some(run) = run.upgrade() else { return };
+        if disk.upgrade().is_some_and(|disk| disk.is_outdated()) {
+            return run.head().run.raise(RunFlag::Stopped);
+        }
         if let Ok(Some(me)) = SlotHandle::in_slot(&run, slot) {
             let tended = sizer.tend(&PoolHandle::new(me), &mut Writeback::inline());
             pause = tended.unwrap_or(WATCH);

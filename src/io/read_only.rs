@@ -28,13 +28,13 @@ struct Sentinel {
 }
 
 impl Sentinel {
+    fn stands(&self) -> bool {
+        (self.dir.inode_of(self.name)).is_ok_and(|inode| inode == self.inode)
+    }
+
     /// Passes on what has been read, unless a writer may have come before that.
     fn vouch<T>(&self, read: Result<T>) -> Result<T> {
-        if self
-            .dir
-            .inode_of(self.name)
-            .is_ok_and(|inode| inode == self.inode)
-        {
+        if self.stands() {
             return read;
         }
         let path = self.dir.path();
@@ -70,6 +70,11 @@ impl ReadOnlyDisk {
                 _file: file,
             }),
         })
+    }
+
+    /// Whether a writer has opened the store since.
+    pub fn is_outdated(&self) -> bool {
+        !self.sentinel.stands()
     }
 }
 

@@ -103,7 +103,10 @@ fn a_writer_is_never_kept_out_and_the_reader_never_sees_its_pages() {
     .unwrap();
     writer.checkpoint().unwrap();
     let error = refused(backend.read(old.block(1)), ErrorKind::Stopped);
-    assert_mentions(&error, &["writing", "again"]);
+    assert_mentions(&error, &["again"]);
+    wait_until("the page in the reader's pool is refused too", || {
+        (backend.read(old.block(0))).is_err_and(|error| error.needs_reopen())
+    });
     assert_eq!(numbers_of(&read_only(scratch.store()).unwrap(), "r")[1], 7);
 }
 
