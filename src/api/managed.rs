@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use super::{Backend, Relation, Store};
-use crate::{Error, ErrorKind, Fork, Result};
+use crate::files::ForkId;
+use crate::io::AlignedBuffer;
+use crate::{Error, ErrorKind, Fork, PAGE_SIZE, PAYLOAD_SIZE, Result};
 
 /// What the first page of a key-value map starts with.
 pub(crate) const MAP_MAGIC: &[u8; 12] = b"millpond map";
@@ -19,9 +21,12 @@ impl Store {
             return Ok(());
         }
         let backend = Backend::utility(self)?;
-        // A relation whose first page is damaged can still be truncated.
-        let first = backend.read_within(relation.block(0), PATIENCE);
-        if !first.is_ok_and(|page| page.starts_with(MAP_MAGIC)) {
+        let is_map = match backend.read_within(relation.block(0), PATIENCE) {
+            Ok(page) => page.starts_with(MAP_MAGIC),
+            // Its holder may be stopped, or the page damaged. The file still tells.
+            Err(_) => starts_as_a_map_on_disk(&backend, relation),
+        };
+        if !is_map {
             return Ok(());
         }
         let name = relation.name();
@@ -30,4 +35,17 @@ impl Store {
         );
         Err(Error::new(ErrorKind::InvalidInput, message).with_relation(name))
     }
+}
+
+fn starts_as_a_map_on_disk(backend: &Backend, relation: &Relation) -> bool {
+    let mut page = AlignedBuffer::zeroed(PAGE_SIZE);
+    backend.admit(relation.block(0), false).is_ok_and(|tag| {
+        (backend
+            .pool
+            .me
+            .files()
+            .read_raw(ForkId::of(tag), 0, &mut page))
+        .is_ok()
+            && page[PAGE_SIZE - PAYLOAD_SIZE..].starts_with(MAP_MAGIC)
+    })
 }
