@@ -230,18 +230,13 @@ fn remove(objects: &Objects, first: u64, last: u64) -> Result<()> {
     let (old, kept): (Vec<_>, Vec<_>) =
         (objects.list(Row::Base, 0)?.into_iter()).partition(|it| it.number < first);
     // The bases go first, so that each one that is listed has all that it needs.
-    objects.remove(old)?;
-    let is_litter =
-        |part: &Listed| part.number <= last && kept.iter().all(|base| base.number != part.number);
-    objects.remove(
-        objects
-            .list_parts(Row::Base, 0)?
-            .into_iter()
-            .filter(is_litter),
-    )?;
-    let log = objects
-        .list_parts(Row::Log, 0)?
-        .into_iter()
-        .chain(objects.list(Row::Log, 0)?);
-    objects.remove(log.filter(|it| it.number < first))
+    objects.remove(old.iter().map(|it| Row::Base.name(it.number)))?;
+    let mut litter = objects.list_parts(Row::Base, 0)?;
+    litter.retain(|part| part.number <= last && kept.iter().all(|base| base.number != part.number));
+    objects.remove(litter.iter().map(|it| it.name_in(Row::Base)))?;
+    let (parts, log) = (objects.list_parts(Row::Log, 0)?, objects.list(Row::Log, 0)?);
+    let parts = parts.iter().take_while(|it| it.number < first);
+    objects.remove(parts.map(|it| it.name_in(Row::Log)))?;
+    let log = log.iter().take_while(|it| it.number < first);
+    objects.remove(log.map(|it| Row::Log.name(it.number)))
 }

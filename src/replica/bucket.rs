@@ -20,8 +20,9 @@ pub trait Bucket: Send + Sync + 'static {
     /// a name, one alone may succeed.
     fn create(&self, name: &str, bytes: &[u8]) -> Result<bool>;
 
-    /// The name and size of each object in `folder` whose name sorts after `after`, in any order.
-    fn list(&self, folder: &str, after: &str) -> Result<Vec<(String, u64)>>;
+    /// Shows `found` the name and size of each object in `folder` whose name sorts after `after`,
+    /// in any order. There can be millions.
+    fn list(&self, folder: &str, after: &str, found: &mut dyn FnMut(&str, u64)) -> Result<()>;
 
     /// Removes those of these objects that exist.
     fn remove(&self, names: &[String]) -> Result<()>;

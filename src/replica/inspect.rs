@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::format::{Base, Head, PageCopy, Step};
 use super::in_flight::in_order;
-use super::objects::{Listed, Objects, Row, unless_damaged};
+use super::objects::{Listed, ListedPart, Objects, Row, unless_damaged};
 use super::{Moment, Remote, Until, bases, moment};
 use crate::{Error, Result};
 
@@ -54,12 +54,11 @@ fn inspect(objects: &Objects, reads_all: bool) -> Result<Span> {
     let log = objects.list(Row::Log, oldest.start.number)?;
     let [base_parts, log_parts] = [Row::Base, Row::Log].map(|row| objects.list_parts(row, 0));
     let (base_parts, log_parts) = (base_parts?, log_parts?);
-    let all = || {
-        [&listed_bases, &log, &base_parts, &log_parts]
-            .into_iter()
-            .flatten()
+    let sizes = || {
+        let parts = base_parts.iter().chain(&log_parts).map(|it| it.bytes);
+        (listed_bases.iter().chain(&log).map(|it| it.bytes)).chain(parts)
     };
-    let bytes = all().fold(0, |sum: u64, it| sum.saturating_add(it.bytes));
+    let bytes = sizes().fold(0, u64::saturating_add);
 
     for number in gaps(&log, oldest, newest) {
         // A listing can pass over an object that is written meanwhile.
@@ -103,7 +102,7 @@ fn inspect(objects: &Objects, reads_all: bool) -> Result<Span> {
         store_id: newest.start.author.store,
         bases: bases.iter().map(|base| base.first.moment()).collect(),
         last,
-        objects: all().count() as u64,
+        objects: sizes().count() as u64,
         bytes,
         damage: checker.damage,
     })
@@ -136,13 +135,13 @@ impl Checker<'_> {
         &mut self,
         (row, number): (Row, u64),
         copy: &PageCopy,
-        listed: &[Listed],
+        listed: &[ListedPart],
     ) -> Result<()> {
         let objects = self.objects;
         let name = |part| row.part_name(number, copy.id, part);
         let is_listed = |part: &u64| {
             listed
-                .binary_search_by(|it| it.name.cmp(&name(*part)))
+                .binary_search_by_key(&(number, copy.id, *part), ListedPart::key)
                 .is_ok()
         };
         // The count is not trusted, so the search ends at the first that is missing.
@@ -159,7 +158,7 @@ impl Checker<'_> {
     }
 
     /// Returns the head of the last object, if that is sound.
-    fn check_log(&mut self, log: &[Listed], parts: &[Listed]) -> Result<Option<Head>> {
+    fn check_log(&mut self, log: &[Listed], parts: &[ListedPart]) -> Result<Option<Head>> {
         let (objects, mut last) = (self.objects, None::<Head>);
         let numbers = log.iter().map(|it| it.number);
         in_order(

@@ -42,14 +42,31 @@ impl Row {
     }
 }
 
-/// An object in a listing.
-#[derive(Clone, Debug)]
+/// An object in a listing. A month's log has millions, so its name is not kept.
+#[derive(Clone, Copy, Debug)]
 pub(super) struct Listed {
-    pub name: String,
     pub number: u64,
-    /// For a part, the id of its copy.
-    pub copy: u64,
     pub bytes: u64,
+}
+
+/// A part of a copy, in a listing.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct ListedPart {
+    pub number: u64,
+    pub copy: u64,
+    pub part: u64,
+    pub bytes: u64,
+}
+
+impl ListedPart {
+    /// Listings are sorted by this.
+    pub fn key(&self) -> (u64, u64, u64) {
+        (self.number, self.copy, self.part)
+    }
+
+    pub fn name_in(&self, row: Row) -> String {
+        row.part_name(self.number, self.copy, self.part)
+    }
 }
 
 /// What has crossed to and from the bucket.
@@ -283,56 +300,65 @@ impl Objects {
 
     /// The objects of `row` from number `from` on, in order.
     pub fn list(&self, row: Row, from: u64) -> Result<Vec<Listed>> {
-        self.list_folder(row.folder(), from, |words| match *words {
-            [number] => Some((row.name(number), number, 0)),
+        let mut listed = self.list_folder(row.folder(), from, |words, bytes| match *words {
+            [number] => Some((row.name(number), Listed { number, bytes })),
             _ => None,
-        })
-    }
-
-    /// The parts that belong to those, or were meant to.
-    pub fn list_parts(&self, row: Row, from: u64) -> Result<Vec<Listed>> {
-        self.list_folder(
-            &format!("{}-pages", row.folder()),
-            from,
-            |words| match *words {
-                [number, copy, part] => Some((row.part_name(number, copy, part), number, copy)),
-                _ => None,
-            },
-        )
-    }
-
-    /// Leaves out whatever is not named exactly as `name_of` would name it.
-    fn list_folder(
-        &self,
-        folder: &str,
-        from: u64,
-        name_of: impl Fn(&[u64]) -> Option<(String, u64, u64)>,
-    ) -> Result<Vec<Listed>> {
-        let after = format!("{folder}/{:016x}", from.saturating_sub(1));
-        let parse = |(found, bytes): (String, u64)| {
-            let words = found.split_once('/')?.1.split('-');
-            let words: Option<Vec<_>> = words.map(|it| u64::from_str_radix(it, 16).ok()).collect();
-            let (name, number, copy) = name_of(&words?)?;
-            (name == found && (from.max(1)..1 << 60).contains(&number)).then_some(Listed {
-                name,
-                number,
-                copy,
-                bytes,
-            })
-        };
-        let found = self.request(|| self.remote.bucket.list(folder, &after))?;
-        let mut listed: Vec<_> = found.into_iter().filter_map(parse).collect();
-        listed.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+        })?;
+        listed.sort_unstable_by_key(|it| it.number);
         Ok(listed)
     }
 
-    /// Removes objects. What stays only takes space, so an outage is not waited out.
-    pub fn remove(&self, objects: impl IntoIterator<Item = Listed>) -> Result<()> {
-        let names: Vec<_> = objects.into_iter().map(|it| it.name).collect();
-        (names.chunks(1000)).try_for_each(|names| {
-            self.check_cancelled()
-                .and_then(|()| self.remote.bucket.remove(names))
+    /// The parts that belong to those, or were meant to.
+    pub fn list_parts(&self, row: Row, from: u64) -> Result<Vec<ListedPart>> {
+        let folder = format!("{}-pages", row.folder());
+        let mut listed = self.list_folder(&folder, from, |words, bytes| {
+            let [number, copy, part] = words.try_into().ok()?;
+            let listed = ListedPart {
+                number,
+                copy,
+                part,
+                bytes,
+            };
+            Some((listed.name_in(row), listed))
+        })?;
+        listed.sort_unstable_by_key(ListedPart::key);
+        Ok(listed)
+    }
+
+    /// `read` gets the numbers in a name and a size. An object is left out unless it has exactly the
+    /// name that `read` gives it.
+    fn list_folder<T>(
+        &self,
+        folder: &str,
+        from: u64,
+        read: impl Fn(&[u64], u64) -> Option<(String, T)>,
+    ) -> Result<Vec<T>> {
+        let after = format!("{folder}/{:016x}", from.saturating_sub(1));
+        let parse = |found: &str, bytes| {
+            let words = found.split_once('/')?.1.split('-');
+            let words: Vec<_> =
+                (words.map(|it| u64::from_str_radix(it, 16).ok())).collect::<Option<_>>()?;
+            let (name, listed) = read(&words, bytes)?;
+            (name == found && (from.max(1)..1 << 60).contains(&words[0])).then_some(listed)
+        };
+        self.request(|| {
+            let mut listed = Vec::new();
+            let mut found = |name: &str, bytes| listed.extend(parse(name, bytes));
+            self.remote.bucket.list(folder, &after, &mut found)?;
+            Ok(listed)
         })
+    }
+
+    /// Removes objects. What stays only takes space, so an outage is not waited out.
+    pub fn remove(&self, mut names: impl Iterator<Item = String>) -> Result<()> {
+        loop {
+            let names = Vec::from_iter(names.by_ref().take(1000));
+            if names.is_empty() {
+                return Ok(());
+            }
+            self.check_cancelled()?;
+            self.remote.bucket.remove(&names)?;
+        }
     }
 }
 

@@ -224,8 +224,8 @@ impl<'a> Writer<'a> {
         if !std::mem::replace(&mut self.has_written, true) {
             // A replicator that was killed may have left pages for this object.
             let parts = self.objects.list_parts(Row::Log, number)?.into_iter();
-            let _ = (self.objects)
-                .remove(parts.filter(|it| it.number == number && !draft.copies.contains(&it.copy)));
+            let litter = parts.filter(|it| it.number == number && !draft.copies.contains(&it.copy));
+            let _ = self.objects.remove(litter.map(|it| it.name_in(Row::Log)));
         }
         Ok(())
     }

@@ -93,9 +93,8 @@ impl Bucket for Memory {
         let (shelf, folder) = (self.request()?, format!("{folder}/"));
         let listed = (shelf.objects.iter().rev())
             .filter(|(name, _)| name.starts_with(&folder) && name.as_str() > after);
-        Ok(listed
-            .map(|(name, bytes)| (name.clone(), bytes.len() as u64))
-            .collect())
+        listed.for_each(|(name, bytes)| found(name, bytes.len() as u64));
+        Ok(())
     }
 
     fn remove(&self, names: &[String]) -> Result<()> {

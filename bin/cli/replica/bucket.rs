@@ -157,22 +157,18 @@ impl Bucket for Storage {
         }
     }
 
-    fn list(&self, folder: &str, after: &str) -> Result<Vec<(String, u64)>> {
+    fn list(&self, folder: &str, after: &str, found: &mut dyn FnMut(&str, u64)) -> Result<()> {
         let (path, after) = (self.path(folder), self.path(after));
-        let named = |found: object_store::ObjectMeta| {
-            let name = found
-                .location
-                .as_ref()
-                .strip_prefix(path.as_ref())
-                .unwrap_or_default();
-            (format!("{folder}{name}"), found.size)
-        };
-        let listed = (self.runtime).block_on(async {
-            self.client
-                .list_with_offset(Some(&path), &after)
-                .map_ok(named)
-                .try_collect()
-                .await
+        let listed = self.runtime.block_on(async {
+            let mut objects = self.client.list_with_offset(Some(&path), &after);
+            while let Some(object) = objects.try_next().await? {
+                let name = object.location.as_ref().strip_prefix(path.as_ref());
+                found(
+                    &format!("{folder}{}", name.unwrap_or_default()),
+                    object.size,
+                );
+            }
+            Ok(())
         });
         listed.map_err(|error| self.failed("list", folder, &error))
     }
