@@ -8,6 +8,7 @@ use shmem_layout::{Head, Horizon, IoCounters, RelationKey, Segment, Slot, SlotId
 use super::{FIXED_SLOTS, Run, SlotLock, UTILITY_SLOTS, role_of};
 use crate::files::Files;
 use crate::settings::{Key, Values};
+use crate::sys::interrupt;
 use crate::sys::shm::no_memory;
 use crate::{Context, Error, ErrorKind, Result};
 
@@ -126,7 +127,7 @@ impl SlotHandle {
                 return Err(no_free_slot(run));
             }
             run.look_for_dead();
-            sys::interrupt::pause(Duration::from_millis(1))?;
+            interrupt::pause(Duration::from_millis(1))?;
             run.check()?;
         }
     }

@@ -188,6 +188,15 @@ fn a_cut_relation_and_a_later_format_are_told_apart() {
         pond.store.truncate(map.relation(), 14),
         ErrorKind::InvalidInput,
     );
+    // Its header is held, as by a process that has been stopped.
+    pond.store.checkpoint().unwrap();
+    let change = pond.backend.change().unwrap();
+    change.page(map.relation().block(0)).unwrap();
+    refused(
+        pond.store.truncate(map.relation(), 14),
+        ErrorKind::InvalidInput,
+    );
+    drop(change);
     pond.check(&map);
     let long = pond.store.long_change(&[]).unwrap();
     long.truncate(map.relation(), 14).unwrap();

@@ -497,3 +497,28 @@ fn a_large_transaction_that_has_committed_needs_no_other_slot() {
     tx.commit().unwrap();
     assert!(!map.is_empty(&pond.backend).unwrap());
 }
+
+#[test]
+fn get_many_sees_its_own_writes_and_counts_as_reading() {
+    let pond = Pond::new();
+    let map = Map::open(&pond.store, "map").unwrap();
+    for others in [0, MANY] {
+        for key in ["kept", "changed", "deleted"] {
+            map.put(&pond.store, key, "old").unwrap();
+        }
+        let tx = pond.store.begin().unwrap();
+        fill(&map, &tx, others).unwrap();
+        map.put(&tx, "changed", "new").unwrap();
+        map.delete(&tx, "deleted").unwrap();
+        let values = map.get_many(&tx, &["kept", "changed", "deleted", "absent"]);
+        assert_eq!(
+            values.unwrap(),
+            [Some(b"old".to_vec()), Some(b"new".to_vec()), None, None]
+        );
+    }
+    let tx = pond.store.begin().unwrap();
+    map.get_many(&tx, &["kept", "absent"]).unwrap();
+    map.put(&tx, "changed", "new").unwrap();
+    map.put(&pond.store, "absent", "there").unwrap();
+    refused(tx.commit(), ErrorKind::Conflict);
+}

@@ -89,7 +89,7 @@ impl Bucket for Memory {
         Ok(true)
     }
 
-    fn list(&self, folder: &str, after: &str) -> Result<Vec<(String, u64)>> {
+    fn list(&self, folder: &str, after: &str, found: &mut dyn FnMut(&str, u64)) -> Result<()> {
         let (shelf, folder) = (self.request()?, format!("{folder}/"));
         let listed = (shelf.objects.iter().rev())
             .filter(|(name, _)| name.starts_with(&folder) && name.as_str() > after);
@@ -147,8 +147,8 @@ impl Bucket for Interrupted {
         self.reach(name).create(name, bytes)
     }
 
-    fn list(&self, folder: &str, after: &str) -> Result<Vec<(String, u64)>> {
-        self.bucket.list(folder, after)
+    fn list(&self, folder: &str, after: &str, found: &mut dyn FnMut(&str, u64)) -> Result<()> {
+        self.bucket.list(folder, after, found)
     }
 
     fn remove(&self, names: &[String]) -> Result<()> {
