@@ -564,6 +564,20 @@ impl Segment {
         unsafe { page.as_ref() }
     }
 
+    /// [`Self::page_ref`] with no check that could panic, which would keep a guard out of registers.
+    ///
+    /// # Safety
+    /// The frame exists, and nobody changes its page while the result lives.
+    #[inline(always)]
+    pub(crate) unsafe fn frame_page_ref(&self, id: FrameId) -> &Page {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let page = self.pages.cast::<Page>().add(id.index());
+            sync::note_read(page.as_ptr());
+            page.as_ref()
+        }
+    }
+
     /// # Safety
     /// Nobody else uses the page while the result lives.
     #[inline]

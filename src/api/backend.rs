@@ -141,8 +141,7 @@ impl Backend {
         if self.is_long_change() {
             return None;
         }
-        let share = self.pool.share_if_resident(tag, fetch)?;
-        self.pool.sees_as_it_is(tag, &share).then_some(share)
+        self.pool.share_as_it_is(tag, fetch)
     }
 
     #[cold]

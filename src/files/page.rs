@@ -62,8 +62,9 @@ pub(crate) fn check(page: &[u8], fork: ForkId, block: u64) -> Option<u64> {
 }
 
 /// Whether a page that passed [`check`] has ever been written.
+#[inline(always)]
 pub(crate) fn was_written(page: &[u8]) -> bool {
-    word(page, 0) != 0
+    !page.starts_with(&[0; 8])
 }
 
 /// Whether every byte is zero.

@@ -65,10 +65,11 @@ impl PoolHandle {
         if u64::from(tag.block()) >= self.me.segment.relations().size(tag)? {
             return None;
         }
+        let slot = self.me.slot();
         let shared = self
             .guards
             .try_share(self.prefetch(tag)?, tag, fetch.usage_max())?;
-        self.count_hit(fetch);
+        fetch.count_hit(slot);
         Some(shared)
     }
 
@@ -81,7 +82,7 @@ impl PoolHandle {
             }
             self.check_bounds(tag, Purpose::Existing)?;
             if let Some(shared) = self.guards.share_again(tag).map_err(too_many_guards)? {
-                self.count_hit(fetch);
+                fetch.count_hit(self.me.slot());
                 return Ok(shared);
             }
             if self.guards.is_full() {
@@ -104,7 +105,7 @@ impl PoolHandle {
             };
             let Some(claimed) = claimed else { continue };
             if claimed.header().state().is_valid() {
-                self.count_hit(fetch);
+                fetch.count_hit(self.me.slot());
                 return Ok(self.guards.downgrade(claimed));
             }
             if let Some(filled) = self.fill(
@@ -132,7 +133,7 @@ impl PoolHandle {
             return None;
         }
         let frame = claimed.try_own().ok()?;
-        self.count_hit(fetch);
+        fetch.count_hit(self.me.slot());
         Some(frame)
     }
 
@@ -173,7 +174,7 @@ impl PoolHandle {
                 continue;
             }
             if state.is_valid() {
-                self.count_hit(fetch);
+                fetch.count_hit(self.me.slot());
                 return Ok(frame);
             }
             if let Some(filled) = self.fill(frame, purpose, fetch)? {

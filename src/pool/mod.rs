@@ -15,7 +15,7 @@ mod victim;
 use std::cell::{Cell, RefCell};
 use std::time::Instant;
 
-use shmem_layout::{FrameId, MAX_USAGE, ReadGuards, Tag};
+use shmem_layout::{FrameId, MAX_USAGE, ReadGuards, Slot, Tag};
 
 pub(crate) use self::allowance::Allowance;
 pub(crate) use self::fetch::Purpose;
@@ -54,6 +54,13 @@ pub(crate) struct Fetch<'r> {
 }
 
 impl Fetch<'_> {
+    #[inline(always)]
+    fn count_hit(&self, slot: &Slot) {
+        if !self.foreseen {
+            slot.hits[self.context() as usize].add(1);
+        }
+    }
+
     #[inline]
     pub fn context(&self) -> Context {
         self.ring
@@ -80,13 +87,6 @@ impl PoolHandle {
             hand: Hand::default(),
             spare: RefCell::default(),
             gave_way: Cell::new(false),
-        }
-    }
-
-    #[inline]
-    fn count_hit(&self, fetch: &Fetch<'_>) {
-        if !fetch.foreseen {
-            self.me.slot().hits[fetch.context() as usize].add(1);
         }
     }
 

@@ -36,17 +36,18 @@ pub(crate) fn is_blank(frame: &SharedFrame<'_>) -> bool {
 }
 
 impl PoolHandle {
-    /// Whether `frame`, which has `tag`, is all that this slot needs to look at. It comes after the
-    /// share, so that whoever bars readers and then looks for their shares misses none.
+    /// The page `tag`, if it is in the pool and is all that this slot needs to look at.
     #[inline(always)]
-    pub fn sees_as_it_is(&self, tag: Tag, frame: &SharedFrame<'_>) -> bool {
-        let (horizon, lsn) = (self.me.slot().horizon.get(), frame.header().lsn());
-        let entry = self.me.segment.relations().entry(tag.key());
+    pub fn share_as_it_is(&self, tag: Tag, fetch: &Fetch<'_>) -> Option<SharedFrame<'_>> {
+        let (slot, entry) = (self.me.slot(), self.me.segment.relations().entry(tag.key()));
+        let fork = &entry.forks[tag.fork()];
+        let frame = self.share_if_resident(tag, fetch)?;
+        // After the share, so that whoever bars readers and then looks for their shares misses none.
+        let (horizon, lsn) = (slot.horizon.get(), frame.header().lsn());
         // A blank page may have been past the end.
-        lsn.max(entry.steady_since()) <= horizon
-            && (lsn != 0
-                || entry.forks[tag.fork()].size_kept_until() <= horizon
-                || page::was_written(frame.page()))
+        let is_seen = lsn.max(entry.steady_since()) <= horizon
+            && (lsn != 0 || fork.size_kept_until() <= horizon || page::was_written(frame.page()));
+        if is_seen { Some(frame) } else { None }
     }
 
     /// The page `tag` of a user's relation, wherever it is now.

@@ -66,19 +66,25 @@ impl ReadGuards {
         if self.is_full() {
             return None;
         }
-        let (header, cell) = (
-            self.segment.frame(id),
-            self.free_cells.get().trailing_zeros(),
-        );
-        let state = header.try_share(id, self.me, self.shares(), cell as usize)?;
+        // Looked up before the share, whose barrier would make the compiler do it again.
+        let (header, shares) = (self.segment.frame(id), self.shares());
+        let cell = self.free_cells.get().trailing_zeros();
+        let state = header.try_share(id, self.me, shares, cell as usize)?;
         if !state.is_valid() || !header.tag.is(tag) {
-            header.unshare(self.shares(), cell as usize);
+            header.unshare(shares, cell as usize);
             return None;
         }
         if state.usage() < usage_max {
             header.touch(usage_max);
         }
-        Some(self.take(cell, id))
+        self.take(cell);
+        Some(SharedFrame {
+            guards: self,
+            header,
+            shares,
+            id,
+            cell,
+        })
     }
 
     /// Turns a claim on a valid page into a share, with no moment between. A cell must be free.
@@ -91,13 +97,13 @@ impl ReadGuards {
         self.segment
             .frame(id)
             .downgrade(id, self.me, self.shares(), cell as usize);
-        self.take(cell, id)
+        self.take(cell);
+        self.guard(cell, id)
     }
 
     #[inline(always)]
-    fn take(&self, cell: u32, id: FrameId) -> SharedFrame<'_> {
+    fn take(&self, cell: u32) {
         self.free_cells.update(|free| free & !(1 << cell));
-        self.guard(cell, id)
     }
 
     #[inline(always)]
@@ -198,9 +204,9 @@ impl SharedFrame<'_> {
     /// The page's bytes.
     #[inline(always)]
     pub fn page(&self) -> &Page {
-        // SAFETY: a share bars owners in every process (rule 2), and a forked child has a private
-        // copy in the page's place.
-        unsafe { self.guards.segment.page_ref(self.id.index()) }
+        // SAFETY: we have the frame's header. A share bars owners in every process (rule 2), and a
+        // forked child has a private copy in the page's place.
+        unsafe { self.guards.segment.frame_page_ref(self.id) }
     }
 }
 
