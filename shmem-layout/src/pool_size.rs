@@ -40,6 +40,8 @@ pub struct PoolSize {
     requested: AtomicU64,
     /// What the machine allowed at the last look.
     pub allowed: Counter,
+    /// The size that misses last raised it to.
+    pub doubled_to: Counter,
     /// Looking at the machine again, on behalf of misses.
     pub looks: RateLimit,
 }

@@ -292,7 +292,10 @@ impl PoolHandle {
         match (is_within, purpose) {
             (false, Purpose::Existing) => return Err(self.out_of_bounds(tag)),
             (false, _) | (_, Purpose::Overwrite) => frame.page_mut().fill(0),
-            (true, _) => load::read_one(&self.me, &mut frame, fetch.context())?,
+            (true, _) => {
+                load::read_one(&self.me, &mut frame, fetch.context())?;
+                self.read_around(tag, fetch);
+            }
         }
         Ok(Some(frame))
     }

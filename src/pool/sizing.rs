@@ -6,14 +6,15 @@
 
 use std::time::{Duration, Instant};
 
-use shmem_layout::{Resize, Segment, Tag};
+use shmem_layout::{Request, Resize, Segment, Tag};
 
-use super::{Allowance, Fetch, PoolHandle};
+use super::{Allowance, Fetch, Loader, PoolHandle};
+use crate::io::Pipeline;
 use crate::run::SlotHandle;
 use crate::settings::{Key, Values};
 use crate::sys::coarse_ns;
 use crate::writeback::Writeback;
-use crate::{PAGE_SIZE, Result, Role};
+use crate::{Context, PAGE_SIZE, Result, Role};
 
 /// The frames at the start, and the fewest that there are: 512 KiB.
 pub(crate) const FIRST_FRAMES: usize = 64;
@@ -26,6 +27,8 @@ const AVOIDABLE_DIVISOR: u32 = 32;
 const SAMPLES_MIN: u32 = 4;
 /// Avoidable misses are forgotten after twice the size in misses, or this many.
 const WINDOW_MIN: u32 = 16384;
+/// A miss in a pool that is filling reads this many pages: 256 KiB.
+const AROUND_PAGES: u16 = 32;
 const BETWEEN_LOOKS: Duration = Duration::from_millis(250);
 /// The watch looks this often at a pool of that many frames or more, and less often at a smaller.
 const WATCH: Duration = Duration::from_millis(100);
@@ -93,7 +96,52 @@ impl PoolHandle {
                 look(segment);
             }
             pool.set_target((2 * size).min(pool.allowed.get() as usize));
+            pool.doubled_to.set(pool.size() as u64);
         }
+    }
+
+    /// Reads the neighbours of a page that has missed, while misses have made the pool larger than it
+    /// has pages for. One at a time, a large pool would take minutes to fill.
+    pub(super) fn read_around(&self, tag: Tag, fetch: &Fetch<'_>) {
+        let (me, segment) = (&self.me, &self.me.segment);
+        if fetch.ring.is_some()
+            || fetch.deadline.is_some()
+            || fetch.foreseen
+            || segment.pool().doubled_to.get() != segment.pool().size() as u64
+            || segment.unused_frames() < 2 * usize::from(AROUND_PAGES)
+            || !me.head().is_on(Key::ReadAhead)
+        {
+            return;
+        }
+        let first = tag.with_block(tag.block() - tag.block() % u32::from(AROUND_PAGES));
+        let size = segment.relations().size(tag).unwrap_or(0);
+        let end = size.min(u64::from(first.block()) + u64::from(AROUND_PAGES));
+        let neighbours = (first.block().into()..end).map(|block| tag.with_block(block as u32));
+        if (neighbours.filter(|&neighbour| self.reserve_cold(neighbour).unwrap_or(false))).count()
+            > 0
+        {
+            let request = Request {
+                first,
+                pages: AROUND_PAGES,
+                context: Context::Normal as u16,
+            };
+            let mut loader = Loader::new(Pipeline::inline());
+            loader.start(me, request);
+            loader.finish(me);
+        }
+    }
+
+    /// Gives `tag` a frame that is the first to go unless it is used, and says whether it did.
+    fn reserve_cold(&self, tag: Tag) -> Result<bool> {
+        if self.me.segment.table().find(tag).is_some() {
+            return Ok(false);
+        }
+        let mut frame = self.empty_frame(&Fetch {
+            deadline: Some(Instant::now()),
+            ..Fetch::default()
+        })?;
+        frame.set_usage(0);
+        Ok(frame.set_tag(tag, &self.lock_partition(tag)?).is_ok())
     }
 
     /// Adds frames, if all have been used and the pool's size calls for more.

@@ -72,6 +72,25 @@ fn an_auto_pool_grows_for_pages_that_come_back_but_not_for_a_scan_or_a_ring() {
 }
 
 #[test]
+fn a_pool_that_has_doubled_fills_by_large_reads() {
+    let misses_until_full = |settings| {
+        let (pond, relation) = sparse(settings);
+        let (backend, mut rng) = (pond.backend().unwrap(), fastrand::Rng::with_seed(1));
+        for _ in 0..20 * MANY {
+            backend.read(relation.block(rng.u32(..MANY))).unwrap();
+        }
+        assert_eq!(pass(&pond, &relation), 0);
+        assert_sound(&pond);
+        io_total(&pond, |io| io.misses)
+    };
+    let (around, singly) = (misses_until_full(""), misses_until_full("read_ahead=0"));
+    assert!(
+        around + u64::from(MANY) / 10 < singly,
+        "{around} and {singly}"
+    );
+}
+
+#[test]
 fn an_auto_pool_stays_within_max_pool_size() {
     let (pond, relation) = sparse("max_pool_size=3M");
     assert!((0..3).all(|_| pass(&pond, &relation) > 0));
