@@ -43,6 +43,20 @@ impl Target {
         self.open_with(self.options()?.create(false).read_only(is_read_only))
     }
 
+    /// Runs a short read. If the store was stopped cleanly, that takes no group and no sync.
+    pub fn glance<T>(&self, read: impl Fn(Store) -> millpond::Result<T>) -> anyhow::Result<T> {
+        if self.settings.assignments.is_empty() && !self.discard_damaged_wal {
+            let opened = Options::new().read_only(true).open(&self.dir);
+            match opened.and_then(&read) {
+                // A writer has come, or one is needed.
+                Err(error)
+                    if matches!(error.kind(), ErrorKind::Stopped | ErrorKind::NeedsRecovery) => {}
+                outcome => return Ok(outcome?),
+            }
+        }
+        Ok(read(self.open()?)?)
+    }
+
     fn is_unwritable(&self) -> bool {
         [self.dir.clone(), self.dir.join("control")]
             .iter()

@@ -235,8 +235,12 @@ fn put(at: &Keyed, value: OsString) -> anyhow::Result<()> {
 }
 
 fn get(at: &Keyed, raw: bool) -> anyhow::Result<()> {
-    let (backend, map) = at.map.open()?;
-    let Some(mut value) = retry(|| map.get(&backend, at.key.as_bytes()))? else {
+    let found = at.map.target.glance(|store| {
+        let backend = store.backend()?;
+        let map = Map::open_existing(&backend, &at.map.map)?;
+        retry(|| map.get(&backend, at.key.as_bytes()))
+    });
+    let Some(mut value) = found? else {
         bail!("map {:?} has no key {:?}", at.map.map, at.key);
     };
     let mut stdout = io::stdout();
