@@ -22,7 +22,7 @@ use crate::{Error, Result, Role, wal};
 
 /// The time between looks at a group that is at work, and at one that has long been idle.
 const TICK: Duration = Duration::from_millis(50);
-const IDLE_TICK: Duration = Duration::from_secs(3);
+const IDLE_TICK: Duration = Duration::from_secs(8);
 /// Looking for the dead costs the square of the slots. Unless somebody asks for it, it gets one
 /// part in this many of the time.
 const REAPING_DIVISOR: u32 = 200;
@@ -175,7 +175,7 @@ impl<'a> Supervisor<'a> {
         let before = head.counters.reaped.get();
         let reaped = reap_briefly(&mut self.me);
         if head.counters.reaped.get() == before {
-            self.next_reaping = started + (started.elapsed() * REAPING_DIVISOR).min(2 * IDLE_TICK);
+            self.next_reaping = started + (started.elapsed() * REAPING_DIVISOR).min(IDLE_TICK);
         } else {
             // One of the dead may have been half way through telling a role.
             (head.mailboxes.iter()).for_each(|mailbox| mailbox.insist(Message::Look));
