@@ -111,7 +111,7 @@ table! {
         "The size within which checkpoints keep the WAL";
     WalFlushDelay = "wal_flush_delay", Time(MS, YEAR), 100 * MS,
         "How soon a commit becomes durable if nobody flushes it";
-    CommitDelay = "commit_delay", Time(0, SECOND), 200 * US,
+    CommitDelay = "commit_delay", Time(0, SECOND), 500 * US,
         "The longest that a flush waits for others to join it";
     CheckpointInterval = "checkpoint_interval", Time(MS, YEAR), 300 * SECOND,
         "The time between checkpoints";
