@@ -158,6 +158,7 @@ impl Workload for Bank {
             journal,
             rng: Rng::new(),
             view: None,
+            was_bulk: false,
         }))
     }
 
@@ -221,16 +222,23 @@ struct Teller {
     rng: Rng,
     /// A view that is kept over many steps, and the number of our last transfer when it was opened.
     view: Option<(View, u64)>,
+    was_bulk: bool,
 }
 
 impl Client for Teller {
     fn step(&mut self) -> Result<Option<u64>> {
-        match self.rng.u16(..1024) {
+        let choice = self.rng.u16(..1024);
+        self.was_bulk |= choice < 5;
+        match choice {
             0 => self.make_long_transfers(),
             1..5 => self.count_through_view().map(|()| None),
             5..128 => self.count_branch().map(|()| None),
             _ => self.make_transfer(),
         }
+    }
+
+    fn take_was_bulk(&mut self) -> bool {
+        std::mem::take(&mut self.was_bulk)
     }
 }
 

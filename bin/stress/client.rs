@@ -19,7 +19,7 @@ use crate::harness::crew;
 pub struct Progress {
     /// The client's commits up to this number are durable.
     pub acknowledged: Option<u64>,
-    /// The longest operation, with its retries.
+    /// The longest operation that is not bulk work, with its retries.
     pub longest: Duration,
     pub retries: u64,
     pub resizes: u64,
@@ -84,7 +84,9 @@ fn load(
         let began = Instant::now();
         progress.acknowledged = retrying(&mut progress.retries, || client.step())?;
         let took = began.elapsed();
-        progress.longest = progress.longest.max(took);
+        if !client.take_was_bulk() {
+            progress.longest = progress.longest.max(took);
+        }
         // A stall is told at once: this process may not live to its next flush.
         if progress.acknowledged.is_some() || took > Duration::from_millis(1) {
             progress.resizes = resizes.swap(0, Relaxed);

@@ -314,6 +314,7 @@ impl Workload for Kv {
             items,
             clients,
             rng: Rng::new(),
+            was_bulk: false,
         }))
     }
 
@@ -359,17 +360,24 @@ struct Worker {
     clients: Map,
     /// Chooses what to do. What a commit holds is never its choice.
     rng: Rng,
+    was_bulk: bool,
 }
 
 impl Client for Worker {
     fn step(&mut self) -> Result<Option<u64>> {
-        match self.rng.u16(..1000) {
+        let choice = self.rng.u16(..1000);
+        self.was_bulk |= choice < 10;
+        match choice {
             0 => self.items.compact(&self.backend)?,
             1..10 => self.audit()?,
             10..130 => self.scan()?,
             _ => return self.commit(),
         }
         Ok(None)
+    }
+
+    fn take_was_bulk(&mut self) -> bool {
+        std::mem::take(&mut self.was_bulk)
     }
 }
 

@@ -109,7 +109,7 @@ impl Report {
         }
         writeln!(
             out,
-            "the survivors noticed: {} ms at most for one operation, {retries} retries, {restarts} restarts",
+            "the survivors noticed: {} ms at most for one short operation, {retries} retries, {restarts} restarts",
             self.longest_stall_ms
         )?;
         let mut rows = vec![["role", "writes", "pages", "pages/write"].map(String::from)];

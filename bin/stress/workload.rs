@@ -26,6 +26,9 @@ pub trait Client {
     ///
     /// After a retryable `millpond::Error` it is called again. Any other error fails the stress.
     fn step(&mut self) -> Result<Option<u64>>;
+
+    /// Whether a step since the last call was bulk work, which takes long without being stalled.
+    fn take_was_bulk(&mut self) -> bool;
 }
 
 /// What a check found wrong.
