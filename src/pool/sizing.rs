@@ -245,7 +245,8 @@ impl Sizer {
             // The lock may be that of a dead resizer, which is about to be reaped.
             self.next_look = Instant::now() + WATCH;
             if let Some(mut resize) = handle.try_resize() {
-                self.next_look += WATCH * (WATCHED_FRAMES / pool.reach()).saturating_sub(1) as u32;
+                let pause = WATCH * (WATCHED_FRAMES / pool.reach()).max(1) as u32;
+                self.next_look = Instant::now() + pause;
                 match me.head().size(Key::PoolSize) / PAGE_SIZE {
                     0 => self.give_back(handle, &mut resize, writeback)?,
                     frames => handle.resize_to(&mut resize, frames, writeback, SHRINK_PATIENCE)?,
