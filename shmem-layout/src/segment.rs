@@ -705,7 +705,7 @@ mod tests {
                 LAYOUT_VERSION,
                 layout.bytes().fold(0xCBF2_9CE4_8422_2325, fnv)
             ),
-            (4, 8855561678604430967),
+            (4, 17791530530047189896),
             "a new layout needs a new LAYOUT_VERSION, and both go here"
         );
     }

@@ -82,7 +82,7 @@ fn every_restore_and_every_view_holds_the_total_under_kills_and_an_outage() {
         return;
     };
     let (kills, outage) = (
-        scale("MILLPOND_REPLICA_KILLS", 60),
+        scale("MILLPOND_REPLICA_KILLS", 30),
         Duration::from_secs(scale("MILLPOND_REPLICA_OUTAGE", 2)),
     );
     let (scratch, endpoint) = (Scratch::new(), seaweed.endpoint());

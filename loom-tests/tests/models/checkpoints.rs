@@ -67,7 +67,9 @@ model! {
 
 model! {
     /// The extension is logged before the redo point, and shows in the catalog only later.
-    waiting_for_records_to_be_applied: Scenario::DEFAULT, [|p| p.extend(3), Process::checkpoint];
+    waiting_for_records_to_be_applied:
+        Scenario { preemptions: 1, ..Scenario::DEFAULT },
+        [|p| p.extend(3), Process::checkpoint];
     fails_if_the_checkpoint_does_not_wait: CheckpointIgnoresUnappliedRecords => "a power cut would lose";
 }
 

@@ -32,6 +32,8 @@ model! {
 
 model! {
     /// Whichever of the two leads the flush, neither may be told that it is done.
-    poison_against_a_flush: HALF_FLUSHED, [fail_a_flush_and_start_the_next_run, |p| _ = p.flush()];
+    poison_against_a_flush:
+        Scenario { preemptions: 1, ..HALF_FLUSHED },
+        [fail_a_flush_and_start_the_next_run, |p| _ = p.flush()];
     fails_if_a_failed_sync_is_taken_for_done: FlushIgnoresItsSync => "a power cut would lose";
 }

@@ -55,8 +55,8 @@ model! {
 model! {
     /// The long change starts from the size that the appender leaves, or turns that one away.
     long_change_against_append: Scenario { preemptions: 1, ..ROOMY }, [
-        |p| p.append_long(2, 2),
         |p| p.append(&[], 2, 1),
+        |p| p.append_long(2, 2),
     ];
     fails_if_a_commit_ignores_the_freeze: CommitIgnoresTheFreeze => "not as committed";
 }
