@@ -187,3 +187,20 @@ fn mistakes_are_named_and_make_nothing() {
     run(&scratch, "archive list URL").ok();
     run(&scratch, "archive check URL").ends(1, &["base-pages/", "cut short"]);
 }
+
+#[test]
+fn what_a_killed_upload_left_in_a_directory_is_removed() {
+    let scratch = Scratch::new();
+    run(&scratch, "kv put store stock pear 5").ok();
+    run(&scratch, "replicate store URL --once").succeeds();
+    let files = ["00000000000000aa#1", "notes#1", "00000000000000ab#1"]
+        .map(|name| scratch.path().join("the vault/log").join(name));
+    for (path, is_old) in files.iter().zip([true, true, false]) {
+        let file = std::fs::File::create(path).unwrap();
+        if is_old {
+            file.set_modified(std::time::UNIX_EPOCH).unwrap();
+        }
+    }
+    run(&scratch, "replicate store URL --once").succeeds();
+    assert_eq!(files.map(|path| path.exists()), [false, true, true]);
+}

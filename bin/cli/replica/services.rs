@@ -1,7 +1,9 @@
 //! From a URL and the environment to a connection.
 
+use std::fs::DirEntry;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use object_store::aws::AmazonS3Builder;
@@ -18,6 +20,7 @@ use super::secrets::Secrets;
 const INSTANCE_VARIABLE: &str = "MILLPOND_INSTANCE_CREDENTIALS";
 /// The environment goes over these. Plain HTTP is used only where an endpoint asks for it.
 const DEFAULTS: [(&str, &str); 2] = [("allow_http", "true"), ("timeout", "120s")];
+const UPLOAD_TIME_MAX: Duration = Duration::from_secs(600);
 
 /// What a command does with an archive.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -219,7 +222,34 @@ fn local(url: &Url, purpose: Use) -> Result<Box<dyn ObjectStore>> {
         path.is_dir(),
         "{url} is no directory, and so no archive; check the URL, or run `millpond replicate` first"
     );
+    if purpose == Use::Write {
+        remove_abandoned_uploads(&path);
+    }
     Ok(Box::new(
         LocalFileSystem::new_with_prefix(path)?.with_fsync(true),
     ))
+}
+
+/// A killed upload leaves a file `NAME#N`, which `object_store` neither lists nor removes. One that
+/// stays only takes space. A recent one may be another writer's.
+fn remove_abandoned_uploads(archive: &Path) {
+    let is_abandoned = |entry: &DirEntry| {
+        let name = entry.file_name();
+        let (object, attempt) = name.to_str()?.split_once('#')?;
+        let age = entry.metadata().ok()?.modified().ok()?.elapsed().ok()?;
+        let is_ours =
+            object.len() >= 16 && object.chars().all(|c| c.is_ascii_hexdigit() || c == '-');
+        Some(is_ours && attempt.parse::<u32>().is_ok() && age > UPLOAD_TIME_MAX)
+    };
+    let folders = ["base", "base-pages", "log", "log-pages"].map(|name| archive.join(name));
+    for entry in folders
+        .iter()
+        .flat_map(std::fs::read_dir)
+        .flatten()
+        .flatten()
+    {
+        if is_abandoned(&entry) == Some(true) {
+            let _ = std::fs::remove_file(entry.path());
+        }
+    }
 }
