@@ -167,12 +167,10 @@ impl Ledger {
         let solo = Solo::simulated(disk, &self.options).unwrap_or_else(|e| panic!("{when}: {e}"));
         let found = Model::of(solo.store(), &self.probes).unwrap_or_else(|e| panic!("{when}: {e}"));
         assert_among(&found, possible, when);
-        if disk
-            .files()
-            .iter()
-            .any(|(path, _)| is_orphan(solo.store(), path))
-        {
-            finish_installs(&solo).unwrap_or_else(|e| panic!("{when}: {e}"));
+        let has_shadow_pages = (disk.files().iter()).any(|(path, _)| is_orphan(solo.store(), path));
+        // A shadow whose pages were all truncated away has no file, and is installed all the same.
+        finish_installs(&solo).unwrap_or_else(|e| panic!("{when}: {e}"));
+        if has_shadow_pages {
             let installed = Model::of(solo.store(), &self.probes).unwrap();
             assert_eq!(
                 found.differences(&installed),
