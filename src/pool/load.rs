@@ -73,6 +73,13 @@ impl Loader {
         Self { pipeline }
     }
 
+    /// [`Self::start`], for a backend, which waits for its reads itself.
+    pub fn read_now(me: &SlotHandle, request: Request) {
+        let mut loader = Self::new(Pipeline::inline());
+        loader.start(me, request);
+        loader.finish(me);
+    }
+
     /// Starts reading those of the requested pages that have a frame reserved.
     /// [`Self::complete_one`] must follow until it says no.
     pub fn start(&mut self, me: &SlotHandle, request: Request) {

@@ -9,7 +9,6 @@ use std::time::{Duration, Instant};
 use shmem_layout::{Request, Resize, Segment, Tag};
 
 use super::{Allowance, Fetch, Loader, PoolHandle};
-use crate::io::Pipeline;
 use crate::run::SlotHandle;
 use crate::settings::{Key, Values};
 use crate::sys::coarse_ns;
@@ -117,17 +116,15 @@ impl PoolHandle {
         let size = segment.relations().size(tag).unwrap_or(0);
         let end = size.min(u64::from(first.block()) + u64::from(AROUND_PAGES));
         let neighbours = (first.block().into()..end).map(|block| tag.with_block(block as u32));
-        if (neighbours.filter(|&neighbour| self.reserve_cold(neighbour).unwrap_or(false))).count()
-            > 0
-        {
+        let reserved =
+            neighbours.filter(|&neighbour| self.reserve_cold(neighbour).unwrap_or(false));
+        if reserved.count() > 0 {
             let request = Request {
                 first,
                 pages: AROUND_PAGES,
                 context: Context::Normal as u16,
             };
-            let mut loader = Loader::new(Pipeline::inline());
-            loader.start(me, request);
-            loader.finish(me);
+            Loader::read_now(me, request);
         }
     }
 

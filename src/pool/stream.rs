@@ -9,7 +9,6 @@ use shmem_layout::{Message, Request, SharedFrame, Tag};
 use super::fetch::Located;
 use super::load::MAX_GAP_PAGES;
 use super::{Fetch, Loader, MAX_READ_PAGES, PoolHandle, RingState};
-use crate::io::Pipeline;
 use crate::settings::{Key, Values};
 use crate::{PAGE_SIZE, Result, Role};
 
@@ -128,9 +127,7 @@ impl ReadAhead {
         let is_read =
             || (segment.table().find(place)).is_some_and(|id| segment.frame(id).state().is_valid());
         if let Some(read) = read.filter(|_| !is_read()) {
-            let mut loader = Loader::new(Pipeline::inline());
-            loader.start(&pool.me, read);
-            loader.finish(&pool.me);
+            Loader::read_now(&pool.me, read);
         }
         Some((tag, fetch))
     }
