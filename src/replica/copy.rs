@@ -13,7 +13,7 @@ use super::objects::{Objects, Row};
 use crate::catalog::written_blocks;
 use crate::files::{ForkId, ForkRef, page, pieces};
 use crate::io::AlignedBuffer;
-use crate::pool::{Fetch, PoolHandle, RingState, count_read, is_blank};
+use crate::pool::{Fetch, PoolHandle, RingState, count_read};
 use crate::run::SlotHandle;
 use crate::{Context, ErrorKind, Fork, PAGE_SIZE, RelationInfo, Result, RingKind, Store, sys, wal};
 
@@ -291,10 +291,9 @@ fn read_through_pool(pool: &PoolHandle, ring: &RingState, tag: Tag, page: &mut [
     };
     loop {
         match pool.share(tag, &fetch) {
-            Ok(frame) if is_blank(&frame) => page.fill(0),
             Ok(frame) => {
                 page.copy_from_slice(frame.page());
-                page::seal(
+                page::seal_unless_blank(
                     page,
                     ForkId::of(tag),
                     tag.block().into(),
