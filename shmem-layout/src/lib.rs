@@ -56,8 +56,10 @@ mod dead_slot;
 pub mod fork;
 mod fork_state;
 mod frame;
+mod geometry;
 mod ghosts;
 mod guards;
+mod head;
 mod health;
 mod hold;
 mod lock;
@@ -96,11 +98,13 @@ pub use counters::{
 };
 pub use fork_state::ForkState;
 pub use frame::{Frame, FrameId, FrameState, MAX_USAGE, Sweep};
+pub use geometry::Geometry;
 pub use ghosts::Ghosts;
 pub use guards::{
     Barred, Captured, ChangeState, ClaimedFrame, FrameRead, FrameWrite, HeldFrames, HeldPage,
     OwnedFrame, ReadGuards, Refusal, Resize, SharedFrame, TooManyGuards, WalFlush, WalInsertion,
 };
+pub use head::{Head, LAYOUT_VERSION, LAYOUT_VERSION_OFFSET, Mismatch};
 pub use health::Health;
 pub use hold::WalHold;
 pub use lock::{LockGuard, OwnerLock};
@@ -113,7 +117,7 @@ pub use pool_size::PoolSize;
 pub use recording::{Recorded, Recording};
 pub use relation::{FORKS, Phase, RelationEntry};
 pub use run::{DirectoryPath, Inode, Milestone, RateLimit, RunFlag, RunState};
-pub use segment::{Geometry, Head, LAYOUT_VERSION, LAYOUT_VERSION_OFFSET, Mismatch, Segment};
+pub use segment::Segment;
 pub use settings::SettingValues;
 pub use shares::{SHARE_CELLS, Shares};
 pub use slot::{Intent, Slot, SlotId, Tenancy, Waiting};

@@ -1,209 +1,20 @@
-//! Where everything lies in the segment. It holds offsets and indices, never pointers.
-//!
-//! ```text
-//!  head | shares | partitions | relation marks | slots | relations | old versions | locks | undo pages
-//!       | WAL ring | buckets | known versions | frame headers | pages
-//! ```
-//!
-//! Each row has addresses for its greatest size, and [memory](crate::Memory) for what is in use. The
-//! pages come last, so the file need be no longer than the pool has been.
+//! A process's way to everything in a segment that it has mapped.
 
 use std::io;
 use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Release};
 
-use crate::chains::Link;
-use crate::sync::{self, AtomicU32, AtomicU64, Shared};
+use crate::geometry::HUGE_PAGE;
+use crate::sync::{self, Shared};
 use crate::table::PARTITIONS;
 use crate::undo::UNDO_PAGES;
 use crate::{
-    Catalog, Chains, ChainsHead, Checkpoints, Clock, Costs, Counters, DirectoryPath, Frame,
-    FrameId, Ghosts, Health, KnownVersions, LockRequest, Mailbox, Memory, OldVersion, PAGE_SIZE,
-    Page, PageTable, Partition, PoolSize, ROLES, Recording, RelationEntry, RelationTable, RunState,
-    SettingValues, Shares, Slot, SlotId, Tenancy, UserLocks, VictimQueue, Views, WAL_BLOCK,
-    WRITERS, WalRing,
+    Chains, ChainsHead, Frame, FrameId, Geometry, Head, KnownVersions, LockRequest, Memory,
+    OldVersion, PAGE_SIZE, Page, PageTable, PoolSize, Recording, RelationTable, Shares, Slot,
+    SlotId, Tenancy,
 };
-
-/// Changes with any change to a shared structure or to a protocol on one.
-pub const LAYOUT_VERSION: u32 = 4;
-/// Where the layout version is, in every version.
-pub const LAYOUT_VERSION_OFFSET: usize = std::mem::offset_of!(Head, version);
-
-const MAGIC: u64 = u64::from_le_bytes(*b"millpond");
-const HUGE_PAGE: usize = 2 << 20;
-
-/// The sizes from which the layout follows.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Geometry {
-    /// The most frames that the pool can grow to.
-    pub max_frames: usize,
-    /// Slots, the roles' included.
-    pub slots: usize,
-    /// The most relations at once.
-    pub relations: usize,
-    /// Bytes in the WAL's ring: a power of two.
-    pub wal_ring: usize,
-    /// The most old versions that are kept for views.
-    pub old_versions: usize,
-    /// The most requests for users' locks.
-    pub locks: usize,
-}
-
-#[derive(Debug)]
-struct Offsets {
-    shares: usize,
-    partitions: usize,
-    marks: usize,
-    slots: usize,
-    entries: usize,
-    old_versions: [usize; 2],
-    locks: [usize; 2],
-    undo: usize,
-    wal_ring: usize,
-    buckets: usize,
-    versions: usize,
-    frames: usize,
-    pages: usize,
-    end: usize,
-}
-
-/// The room of a row that every hit or miss uses. One of some size is worth whole huge pages.
-fn hot_row_bytes<T>(len: usize) -> usize {
-    match len * size_of::<T>() {
-        bytes if bytes >= HUGE_PAGE / 4 => bytes.next_multiple_of(HUGE_PAGE),
-        bytes => bytes,
-    }
-}
-
-/// The room of a table's buckets, and of its items.
-fn table_bytes<T>(capacity: usize) -> [usize; 2] {
-    [
-        Chains::<T>::buckets_for(capacity) * size_of::<AtomicU32>(),
-        capacity * size_of::<Link<T>>(),
-    ]
-}
-
-impl Geometry {
-    pub(crate) fn buckets_for(frames: usize) -> usize {
-        (2 * frames).next_power_of_two().max(PARTITIONS)
-    }
-
-    /// Enough for a store of many times the pool, at under 2% of its size.
-    fn versions_for(frames: usize) -> usize {
-        (16 * frames).next_power_of_two().min(1 << 22)
-    }
-
-    /// The room of the buckets, known versions and headers of that many frames.
-    fn rows_for(frames: usize) -> [usize; 3] {
-        [
-            hot_row_bytes::<AtomicU32>(Self::buckets_for(frames)),
-            hot_row_bytes::<AtomicU32>(Self::versions_for(frames)),
-            hot_row_bytes::<Frame>(frames),
-        ]
-    }
-
-    /// The memory that a pool of that many frames takes.
-    pub fn pool_bytes(frames: usize) -> u64 {
-        (frames * PAGE_SIZE + Self::rows_for(frames).iter().sum::<usize>()) as u64
-    }
-
-    /// Slack keeps probes short.
-    fn entries(&self) -> usize {
-        self.relations + self.relations / 4 + 1
-    }
-
-    fn offsets(&self) -> Offsets {
-        let mut end = size_of::<Head>();
-        let mut place = |bytes: usize, align: usize| {
-            let start = end.next_multiple_of(align);
-            end = start + bytes;
-            start
-        };
-        let [buckets, versions, frames] = Self::rows_for(self.max_frames);
-        let hot = |bytes| {
-            if bytes < HUGE_PAGE {
-                PAGE_SIZE
-            } else {
-                HUGE_PAGE
-            }
-        };
-        Offsets {
-            shares: place(self.slots * size_of::<Shares>(), PAGE_SIZE),
-            partitions: place(PARTITIONS * size_of::<Partition>(), PAGE_SIZE),
-            marks: place(2 * self.entries().div_ceil(64) * 8, PAGE_SIZE),
-            slots: place(self.slots * size_of::<Slot>(), PAGE_SIZE),
-            entries: place(self.entries() * size_of::<RelationEntry>(), PAGE_SIZE),
-            old_versions: table_bytes::<OldVersion>(self.old_versions)
-                .map(|row| place(row, PAGE_SIZE)),
-            locks: table_bytes::<LockRequest>(self.locks).map(|row| place(row, PAGE_SIZE)),
-            undo: place(self.slots * UNDO_PAGES * PAGE_SIZE, PAGE_SIZE),
-            wal_ring: place(self.wal_ring, PAGE_SIZE),
-            buckets: place(buckets, hot(buckets)),
-            versions: place(versions, hot(versions)),
-            frames: place(frames, hot(frames)),
-            pages: place(self.max_frames * PAGE_SIZE, HUGE_PAGE),
-            end: place(0, HUGE_PAGE),
-        }
-    }
-
-    /// How many bytes of the WAL may be unflushed.
-    #[inline]
-    pub fn wal_capacity(&self) -> u64 {
-        self.wal_ring as u64 - WAL_BLOCK
-    }
-
-    /// How long the segment's file is at first.
-    pub fn bytes_before_pages(&self) -> usize {
-        self.offsets().pages
-    }
-
-    /// The addresses that the segment takes.
-    pub fn bytes(&self) -> usize {
-        self.offsets().end
-    }
-}
-
-/// The start of the segment: everything of fixed size. All but the recording has memory at once.
-#[derive(Debug, Shared)]
-#[repr(C)]
-#[allow(missing_docs)]
-pub struct Head {
-    magic: AtomicU64,
-    version: AtomicU32,
-    geometry: [AtomicU64; 6],
-    pub run: RunState,
-    pub settings: SettingValues,
-    pub pool: PoolSize,
-    pub ghosts: Ghosts,
-    pub clock: Clock,
-    pub victims: VictimQueue,
-    pub wal: WalRing,
-    pub catalog: Catalog,
-    pub views: Views,
-    pub locks: UserLocks,
-    pub checkpoints: Checkpoints,
-    /// By the role's slot.
-    pub mailboxes: [Mailbox; ROLES - 1],
-    /// By the role's slot.
-    pub health: [Health; 5],
-    /// By kind of writer.
-    pub costs: [Costs; WRITERS],
-    pub counters: Counters,
-    pub directory: DirectoryPath,
-    /// It must be the last.
-    pub recording: Recording,
-}
-
-/// Why memory cannot be attached as a segment.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mismatch {
-    /// It is not a segment, or not yet.
-    Unformatted,
-    /// It has this other layout version.
-    Version(u32),
-}
 
 /// One process's view of a mapped segment.
 #[derive(Clone)]
@@ -254,54 +65,13 @@ impl Segment {
         memory.provide(at.shares..at.slots)?;
         // SAFETY: the caller's promise.
         let segment = unsafe { Self::view(base, geometry, memory) };
-        let sizes = [
-            geometry.max_frames,
-            geometry.slots,
-            geometry.relations,
-            geometry.wal_ring,
-            geometry.old_versions,
-            geometry.locks,
-        ];
-        for (cell, size) in segment.head.geometry.iter().zip(sizes) {
-            cell.store(size as u64, Relaxed);
-        }
-        segment.head.version.store(LAYOUT_VERSION, Relaxed);
-        segment.head.magic.store(MAGIC, Release);
+        segment.head.format(geometry);
         segment.provide_slots(0..slots)?;
         // The tag of no page leads here.
         segment.provide(segment.relations.entry_at(0))?;
         segment.grow_to(frames)?;
         segment.table.start_with(Geometry::buckets_for(frames));
         Ok(segment)
-    }
-
-    /// Checks the start of a segment that another process made, and writes nothing to it.
-    ///
-    /// # Safety
-    /// `base` is page-aligned and leads to a page that has memory.
-    pub unsafe fn geometry_at(base: NonNull<u8>) -> Result<Geometry, Mismatch> {
-        // SAFETY: these words are in the first page, and any bits are valid for them.
-        let (magic, version, sizes) = unsafe {
-            let head = base.cast::<Head>().as_ptr();
-            (&(*head).magic, &(*head).version, &(*head).geometry)
-        };
-        if magic.load(Acquire) != MAGIC {
-            return Err(Mismatch::Unformatted);
-        }
-        if version.load(Relaxed) != LAYOUT_VERSION {
-            return Err(Mismatch::Version(version.load(Relaxed)));
-        }
-        let [max_frames, slots, relations, wal_ring, old_versions, locks] = sizes
-            .each_ref()
-            .map(|size| size.load(Relaxed) as u32 as usize);
-        Ok(Geometry {
-            max_frames,
-            slots,
-            relations,
-            wal_ring,
-            old_versions,
-            locks,
-        })
     }
 
     /// A view of a segment that has been laid out.
@@ -653,60 +423,5 @@ impl Segment {
             // SAFETY: this part lies within the ring, and does not change.
             unsafe { &*part }
         })
-    }
-}
-
-#[cfg(all(test, target_pointer_width = "64"))]
-mod tests {
-    use std::fmt::Debug;
-
-    use super::*;
-
-    /// A structure's size, and its fields in order as `Debug` names them, without repeats.
-    fn shape<T: Shared + Debug>() -> String {
-        let zeroed = format!("{:?}", T::zeroed());
-        let mut words: Vec<_> = Vec::new();
-        for word in zeroed.split(|c: char| !c.is_alphanumeric() && c != '_') {
-            if !words.contains(&word) {
-                words.push(word);
-            }
-        }
-        format!("{} {}", size_of::<T>(), words.join(" "))
-    }
-
-    #[test]
-    fn the_layout_is_the_one_that_its_version_stands_for() {
-        let geometry = Geometry {
-            max_frames: 1000,
-            slots: 20,
-            relations: 300,
-            wal_ring: 1 << 20,
-            old_versions: 500,
-            locks: 100,
-        };
-        // The head is too large for a test's stack.
-        let head = std::thread::Builder::new()
-            .stack_size(64 << 20)
-            .spawn(shape::<Head>);
-        let shapes = [
-            head.unwrap().join().unwrap(),
-            shape::<Slot>(),
-            shape::<Shares>(),
-            shape::<Partition>(),
-            shape::<Frame>(),
-            shape::<RelationEntry>(),
-            shape::<Link<OldVersion>>(),
-            shape::<Link<LockRequest>>(),
-        ];
-        let layout = format!("{shapes:?} {:?}", geometry.offsets());
-        let fnv = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01B3);
-        assert_eq!(
-            (
-                LAYOUT_VERSION,
-                layout.bytes().fold(0xCBF2_9CE4_8422_2325, fnv)
-            ),
-            (4, 17791530530047189896),
-            "a new layout needs a new LAYOUT_VERSION, and both go here"
-        );
     }
 }

@@ -17,7 +17,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use nix::fcntl::{FallocateFlags, fallocate};
 use nix::sys::statvfs::statvfs;
 use shared_memory::{ShmemConf, ShmemError};
-use shmem_layout::{Geometry, LAYOUT_VERSION, Memory, Mismatch, PAGE_SIZE, Segment};
+use shmem_layout::{Geometry, Head, LAYOUT_VERSION, Memory, Mismatch, PAGE_SIZE, Segment};
 
 use super::mapping::HUGE_PAGE;
 use super::memory::{Source, Supply};
@@ -234,7 +234,7 @@ fn map_existing(
     }
     let first_page = Mapping::shared(&file, PAGE_SIZE)?;
     // SAFETY: the mapping is aligned, and its page has memory.
-    let geometry = match unsafe { Segment::geometry_at(first_page.base()) } {
+    let geometry = match unsafe { Head::geometry_at(first_page.base()) } {
         Ok(geometry) if geometry.bytes_before_pages() as u64 <= metadata.len() => geometry,
         other => return Ok(Err(other.err().unwrap_or(Mismatch::Unformatted))),
     };
