@@ -112,7 +112,7 @@ error_kinds! {
     ReadOnly,
     /// The store has to be recovered or migrated before it can be read, and was opened read-only.
     NeedsRecovery,
-    /// A transaction read something that another has changed since. Run it again.
+    /// A transaction, or a change with [`Lookups`](crate::Lookups), read something that another has changed since. Run it again.
     Conflict,
 }
 

@@ -111,8 +111,8 @@ pub mod __private {
 }
 
 pub use api::{
-    Access, Backend, Block, Builder, Change, Lease, Lock, LongChange, Options, OwnedChange,
-    OwnedPageRef, PageMut, PageRef, ReadStream, Recorder, Relation, Ring, Store, View,
+    Access, Backend, Block, Builder, Change, Lease, Lock, LongChange, Lookups, Options,
+    OwnedChange, OwnedPageRef, PageMut, PageRef, ReadStream, Recorder, Relation, Ring, Store, View,
 };
 pub use backup::{LogEvent, LogHold, LogRecord, PageEdit, Restore, Snapshot, SnapshotLog};
 pub use error::{Error, ErrorKind, Outcome, Result};

@@ -57,6 +57,10 @@ flaws! {
     UndoIsPoppedFirst: "shmem-layout/src/undo.rs",
         "unsafe { self.fetch(segment, «start», &mut segment.page_mut(frame)[bytes]) };"
         => "{ self.top.store(start as u32, Release); start }";
+    ConditionIsCheckedEarly: "src/change/commit.rs",
+        "holds()?;" => "",
+        "src/change/commit.rs",
+        "crash_point!(\"commit.dirtied\");" => "condition.map_or(Ok(()), |holds| holds())?;";
     CommitIgnoresTheFreeze: "src/change/acquire.rs",
         "!entry.is_frozen() && entry.has_id_of(key)" => "true";
 

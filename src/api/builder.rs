@@ -97,7 +97,7 @@ impl Builder {
             if let Some(old) = self.replaced {
                 operation.plan_replacement(old, self.key)?;
             }
-            operation.commit_if(Shown::WhenDurable, || Ok(true))?;
+            operation.commit_if(Shown::WhenDurable, None, || Ok(true))?;
             // The relation cannot be dropped before the operation ends.
             self.store.handle(self.key)
         };

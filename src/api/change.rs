@@ -7,7 +7,7 @@ use shmem_layout::Tag;
 
 use super::backend::unless_timed_out;
 use super::lens::Lens;
-use super::{Backend, Block, PageRef, Relation};
+use super::{Backend, Block, Lookups, PageRef, Relation};
 use crate::change::{ChangedPage, OpenChange};
 use crate::pool::{Fetch, RingState};
 use crate::{Error, ErrorKind, Lsn, PAYLOAD_SIZE, Result};
@@ -256,6 +256,18 @@ impl<'b> Change<'b> {
     pub fn commit(self) -> Result<Lsn> {
         self.backend.pool.me.run.check()?;
         self.open.commit().map(Lsn)
+    }
+
+    /// [`Change::commit`], if at that instant `lookups` still hold, and no relation has been dropped
+    /// of which it holds a page, modified or not.
+    ///
+    /// # Errors
+    /// Those of [`Lookups::check`] and [`Change::commit`].
+    pub fn commit_if(self, lookups: &Lookups) -> Result<Lsn> {
+        let run = &self.backend.pool.me.run;
+        run.check()?;
+        let holds = || lookups.check_steady(&run.segment);
+        self.open.commit_with(None, Some(&holds)).map(Lsn)
     }
 }
 

@@ -6,10 +6,10 @@ use shmem_layout::Tag;
 
 use super::lease::Loan;
 use super::lens::Lens;
-use super::{Backend, Lease, Relation, Store};
-use crate::catalog::Operation;
+use super::{Backend, Lease, Lookups, Relation, Store};
+use crate::catalog::{Condition, Operation};
 use crate::change::LongState;
-use crate::{LockMode, Lsn, Result};
+use crate::{Lsn, Result};
 
 /// An atomic and durable change to any number of pages, and to the relations themselves. Dropping it
 /// rolls it back, and so does the death of its process.
@@ -110,15 +110,6 @@ impl LongChange {
         self.taken(relation).map(drop)
     }
 
-    /// Takes a [lock](Backend::lock) that lasts until this change has committed or been rolled back.
-    ///
-    /// # Errors
-    /// Those of [`Backend::lock`].
-    pub fn lock_until_end(&self, key: impl AsRef<[u8]>, mode: LockMode) -> Result<()> {
-        // The end of the lease frees it.
-        self.lock(key, mode).map(std::mem::forget)
-    }
-
     /// Creates an empty relation, which only this backend can use until the commit. Its pages are
     /// written once, as those of a bulk build are.
     ///
@@ -177,10 +168,23 @@ impl LongChange {
     /// of its names has been taken meanwhile, and the retryable
     /// [`Deadlock`](crate::ErrorKind::Deadlock) and [`Busy`](crate::ErrorKind::Busy).
     pub fn commit(self) -> Result<Lsn> {
+        self.commit_on(None)
+    }
+
+    /// [`LongChange::commit`], if at that instant `lookups` still hold. They are about the names that
+    /// others see, before this change's own.
+    ///
+    /// # Errors
+    /// Those of [`Lookups::check`] and [`LongChange::commit`].
+    pub fn commit_if(self, lookups: &Lookups) -> Result<Lsn> {
+        self.commit_on(Some(&|| lookups.check_steady(&self.pool.me.segment)))
+    }
+
+    fn commit_on(&self, condition: Condition<'_>) -> Result<Lsn> {
         self.pool.me.run.check()?;
         self.pool.me.name_thread();
         self.state()
-            .commit(self.operation(), &self.changes)
+            .commit(self.operation(), &self.changes, condition)
             .map(Lsn)
     }
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use shmem_layout::{Message, RelationKey, Tag};
 
 use super::lens::{for_users, not_found};
+use super::lookups::live;
 use super::session::Session;
 use super::{Backend, Builder, Options, Recorder, Relation};
 use crate::pool::{PoolHandle, stale_handle};
@@ -198,13 +199,7 @@ impl Store {
     /// # Errors
     /// Only those of every call.
     pub fn relations(&self) -> Result<Vec<Relation>> {
-        let segment = &self.run.segment;
-        let relations = catalog::with_steady_names(&self.run, || {
-            let live = segment.relations().live();
-            live.filter_map(|(key, _)| Relation::new(segment, key))
-                .collect()
-        })?;
-        Ok(for_users(relations))
+        catalog::with_steady_names(&self.run, || live(&self.run.segment)).map(for_users)
     }
 
     /// Gives a relation another name, durably, and returns a handle with that name. Other handles

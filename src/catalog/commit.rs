@@ -5,7 +5,7 @@ use std::collections::HashSet;
 
 use shmem_layout::{FORKS, Fate, Intent, RelationKey, Subject, Tag, Waiting, crash_point};
 
-use super::create::{hash, name_is_taken};
+use super::create::{find_steady, name_is_taken};
 use super::{Operation, settle};
 use crate::files::ForkId;
 use crate::files::control::RelationInfo;
@@ -24,21 +24,26 @@ pub(crate) enum Shown {
     WhenDurable,
 }
 
+/// A test of names that a commit makes under the catalog's lock, so that it holds at the commit's
+/// place in the log. It must not wait.
+pub(crate) type Condition<'a> = Option<&'a dyn Fn() -> Result<()>>;
+
 impl Operation<'_> {
     /// Logs what has been planned and makes it visible. [`Self::end`] does what is left on disk.
     pub fn commit(self) -> Result<u64> {
-        let committed = self.commit_if(Shown::AtOnce, || Ok(true))?;
-        Ok(committed.expect("it has no condition"))
+        let committed = self.commit_if(Shown::AtOnce, None, || Ok(true))?;
+        Ok(committed.expect("it is always ready"))
     }
 
     /// [`Self::commit`], if `is_ready` says so once the pages that are to go have been seized.
     pub fn commit_if(
         self,
         shown: Shown,
+        condition: Condition<'_>,
         is_ready: impl Fn() -> Result<bool>,
     ) -> Result<Option<u64>> {
         let mut kept = Kept::default();
-        let outcome = self.commit_keeping(&mut kept, shown, is_ready);
+        let outcome = self.commit_keeping(&mut kept, shown, condition, is_ready);
         kept.settle(&self.me().segment, 0);
         outcome
     }
@@ -47,6 +52,7 @@ impl Operation<'_> {
         self,
         kept: &mut Kept,
         shown: Shown,
+        condition: Condition<'_>,
         is_ready: impl Fn() -> Result<bool>,
     ) -> Result<Option<u64>> {
         let (me, mut has_kept_doomed, mut tries) = (self.me(), false, 0);
@@ -72,6 +78,7 @@ impl Operation<'_> {
             kept.settle(&me.segment, 0);
             (has_kept_doomed, tries) = (self.keep_doomed(kept)?, tries + 1);
         };
+        condition.map_or(Ok(()), |holds| holds())?;
         self.check_names()?;
         self.keep_names_and_sizes(kept)?;
 
@@ -97,9 +104,9 @@ impl Operation<'_> {
 
     /// The caller holds the catalog's lock.
     fn check_names(self) -> Result<()> {
-        let (relations, mut names) = (self.me().segment.relations(), HashSet::new());
+        let mut names = HashSet::new();
         for name in self.keys().into_iter().filter_map(|key| self.name_of(key)) {
-            let other = relations.find(&name, hash(&name));
+            let other = find_steady(&self.me().segment, &name);
             if other.is_some_and(|other| !self.has_locked(other)) || names.contains(&name) {
                 return Err(name_is_taken(&name));
             }

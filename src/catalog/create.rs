@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use shmem_layout::{Fate, Phase, RelationKey, Unreserved, Waiting, crash_point};
+use shmem_layout::{Fate, Phase, RelationKey, Segment, Unreserved, Waiting, crash_point};
 use twox_hash::XxHash3_64;
 
 use super::{Operation, collect, operate};
@@ -13,7 +13,7 @@ use crate::run::{Run, SlotHandle};
 use crate::sys::shm::no_memory;
 use crate::{Error, ErrorKind, MAX_NAME_BYTES, Result, view};
 
-pub(super) fn hash(name: &str) -> u64 {
+fn hash(name: &str) -> u64 {
     XxHash3_64::oneshot(name.as_bytes())
 }
 
@@ -41,7 +41,12 @@ pub(crate) fn with_steady_names<T>(run: &Arc<Run>, look: impl Fn() -> T) -> Resu
 
 /// The live relation called `name`.
 pub(crate) fn find(run: &Arc<Run>, name: &str) -> Result<Option<RelationKey>> {
-    with_steady_names(run, || run.segment.relations().find(name, hash(name)))
+    with_steady_names(run, || find_steady(&run.segment, name))
+}
+
+/// [`find`], for a caller who keeps the names from changing.
+pub(crate) fn find_steady(segment: &Segment, name: &str) -> Option<RelationKey> {
+    segment.relations().find(name, hash(name))
 }
 
 pub(super) fn name_is_taken(name: &str) -> Error {

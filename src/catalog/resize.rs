@@ -85,7 +85,7 @@ pub(crate) fn truncate(
         }
         operation.entry(tag.key()).plan.set_cut(tag.fork(), pages);
         // An appender may commit until its page is seized.
-        let logged = operation.commit_if(Shown::AtOnce, || {
+        let logged = operation.commit_if(Shown::AtOnce, None, || {
             Ok(is_expected(me.segment.relations().size(tag)))
         })?;
         Ok(logged.is_some())

@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use shmem_layout::{Page, Subject, Tag, Waiting};
+use shmem_layout::{Page, Subject, Tag};
 
 use super::OpenChange;
 use super::commit::Tally;
+use crate::catalog::Condition;
 use crate::files::page;
 use crate::io::AlignedBuffer;
 use crate::pool::{PoolHandle, is_unwritten, stale_handle};
@@ -22,17 +23,18 @@ impl OpenChange<'_> {
         &mut self,
         draft: &mut Draft,
         as_of: Option<u64>,
+        condition: Condition<'_>,
         is_retry: bool,
     ) -> Result<(u64, Tally)> {
         let (me, kept) = (&self.pool.me, &mut *self.changes.kept.borrow_mut());
-        let (mut done, mut keeps_views_out) = (BTreeSet::new(), is_retry);
+        let (mut done, mut keeps_views_out) = (BTreeSet::new(), is_retry || condition.is_some());
         let before = as_of.unwrap_or(u64::MAX);
         let mut attempt = || loop {
             let mut epoch = me.head().wal.epoch();
             let grown = self.keep_pages(kept, &mut done, before);
             let mut _catalog = None;
             if keeps_views_out || grown.iter().any(|&tag| view::keeps_size(&me.segment, tag)) {
-                _catalog = Some(me.lock(&me.head().catalog.lock, Waiting::Catalog)?);
+                _catalog = Some(self.lock_catalog(condition)?);
                 epoch = me.head().wal.epoch();
                 self.keep_pages(kept, &mut done, before);
                 grown.iter().try_for_each(|&tag| view::keep_size(me, tag))?;

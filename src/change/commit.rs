@@ -1,9 +1,10 @@
 //! Committing a change.
 
-use shmem_layout::crash_point;
+use shmem_layout::{LockGuard, Waiting, crash_point};
 
 use super::OpenChange;
 use super::acquire::check_not_frozen;
+use crate::catalog::Condition;
 use crate::files::page::HEADER_SIZE;
 use crate::wal::record::Draft;
 use crate::{Result, sys, wal};
@@ -17,18 +18,21 @@ pub(super) struct Tally {
     first_changes: u64,
 }
 
-impl OpenChange<'_> {
+impl<'b> OpenChange<'b> {
     /// Logs the change and makes it visible. After an error it is rolled back.
     #[inline]
     pub fn commit(self) -> Result<u64> {
-        self.commit_as_of(None)
+        self.commit_with(None, None)
     }
 
-    /// [`Self::commit`] for a change that views have seen since the LSN `as_of`.
+    /// [`Self::commit`] on a `condition`, or for a change that views have seen since the LSN `as_of`.
     #[inline]
-    pub(super) fn commit_as_of(mut self, as_of: Option<u64>) -> Result<u64> {
+    pub fn commit_with(mut self, as_of: Option<u64>, condition: Condition<'_>) -> Result<u64> {
         let (me, changes) = (&self.pool.me, self.changes);
         if !self.frames.mark_changed(|edits| !edits.is_empty()) {
+            if condition.is_some() {
+                drop(self.lock_catalog(condition)?);
+            }
             let lsn = self.latest_lsn_seen()?;
             changes.last_commit.update(|last| last.max(lsn));
             return Ok(lsn);
@@ -37,13 +41,13 @@ impl OpenChange<'_> {
 
         let draft = &mut *changes.draft.borrow_mut();
         let epoch = me.head().wal.epoch();
-        let (lsn, tally) = if me.segment.may_have_views() {
-            self.log_beside_views(draft, as_of, false)?
+        let (lsn, tally) = if me.segment.may_have_views() || condition.is_some() {
+            self.log_beside_views(draft, as_of, condition, false)?
         } else {
             let tally = self.build_record(draft)?;
             match wal::insert(me, draft, epoch)? {
                 Some(lsn) => (lsn, tally),
-                None => self.log_beside_views(draft, as_of, true)?,
+                None => self.log_beside_views(draft, as_of, condition, true)?,
             }
         };
         crash_point!("commit.logged");
@@ -64,6 +68,21 @@ impl OpenChange<'_> {
             let _ = me.run.ensure_supervisor();
         }
         Ok(lsn)
+    }
+
+    /// Keeps views from opening and names from changing. With a `condition`, that holds meanwhile,
+    /// and the relations of all our pages exist, changed or not.
+    #[cold]
+    pub(super) fn lock_catalog(&mut self, condition: Condition<'_>) -> Result<LockGuard<'b>> {
+        let (me, changes) = (&self.pool.me, self.changes);
+        let catalog = me.lock(&me.head().catalog.lock, Waiting::Catalog)?;
+        if let Some(holds) = condition {
+            holds()?;
+            (self.frames).try_for_each(|header, _, _| {
+                check_not_frozen(me, changes, header.tag().key(), true)
+            })?;
+        }
+        Ok(catalog)
     }
 
     /// Flushing this makes durable all that the change has seen.

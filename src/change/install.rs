@@ -91,7 +91,7 @@ fn install_fork(pool: &PoolHandle, changes: &Changes, shadow: Tag, key: Relation
             let tag = page.header().tag().in_relation(key);
             (change.add_overwritten(tag, &fetch)?).write(0, &page.page()[HEADER_SIZE..])?;
             // Later views read the shadow, and need no old version.
-            change.commit_as_of(Some(committed_at))?;
+            change.commit_with(Some(committed_at), None)?;
             crash_point!("install.page_installed");
         }
     }

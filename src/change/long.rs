@@ -38,11 +38,15 @@ impl LongState {
         keys.sort_unstable();
         keys.dedup();
         keys.retain(|key| !taken.contains_key(key));
-        keys.iter().try_for_each(|&key| operation.lock(key))?;
+        for &key in &keys {
+            operation.give_way_to_operations(key);
+            operation.lock(key)?;
+        }
         if keys.iter().any(|&key| !operation.would_have(key)) {
             return Err(stale_handle());
         }
         if !keys.is_empty() {
+            operation.give_way_to_changes(&keys);
             operation.freeze(&keys)?;
         }
         for key in keys {

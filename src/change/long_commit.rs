@@ -9,7 +9,7 @@ use super::install::{hand_over_installs, install};
 use super::long::{LongState, Taken};
 use super::readers::bar_readers;
 use super::{Changes, OpenChange};
-use crate::catalog::{Operation, Shown};
+use crate::catalog::{Condition, Operation, Shown};
 use crate::checkpoint::await_wal_room;
 use crate::files::page::HEADER_SIZE;
 use crate::pool::{Fetch, is_blank};
@@ -39,9 +39,14 @@ impl Taken {
 
 impl LongState {
     /// Commits durably, and ends the operation.
-    pub fn commit(&self, operation: Operation<'_>, changes: &Changes) -> Result<u64> {
+    pub fn commit(
+        &self,
+        operation: Operation<'_>,
+        changes: &Changes,
+        condition: Condition<'_>,
+    ) -> Result<u64> {
         let (pool, me) = (operation.pool, operation.me());
-        match self.commit_if_small(operation, changes) {
+        match self.commit_if_small(operation, changes, condition) {
             Ok(None) => {}
             Ok(Some(lsn)) => {
                 let durable = operation.end(Ok(())).and_then(|()| wal::commit(me, lsn));
@@ -49,7 +54,7 @@ impl LongState {
             }
             Err(error) => return operation.end(Err(error)),
         }
-        let lsn = operation.end(self.publish(operation))?;
+        let lsn = operation.end(self.publish(operation, condition))?;
         crash_point!("long.committed");
         for &key in self.taken.borrow().keys() {
             // The change stands either way. The next writer tries too, and is told what is wrong.
@@ -62,7 +67,12 @@ impl LongState {
     }
 
     /// Gives nothing unless one short change can do all of it.
-    fn commit_if_small(&self, operation: Operation<'_>, changes: &Changes) -> Result<Option<u64>> {
+    fn commit_if_small(
+        &self,
+        operation: Operation<'_>,
+        changes: &Changes,
+        condition: Condition<'_>,
+    ) -> Result<Option<u64>> {
         // A short change that was leaked would hold its pages for ever.
         drop(changes.begin(operation.pool)?);
         let (taken, segment) = (self.taken.borrow(), &operation.me().segment);
@@ -89,7 +99,7 @@ impl LongState {
                 return Ok(None);
             }
         }
-        let attempt = || make_again(changes.begin(operation.pool)?, &written);
+        let attempt = || make_again(changes.begin(operation.pool)?, &written, condition);
         let is_final = |outcome: &Result<_>| {
             !outcome
                 .as_ref()
@@ -101,7 +111,7 @@ impl LongState {
         tried.unwrap_or_else(attempt).map(Some)
     }
 
-    fn publish(&self, operation: Operation<'_>) -> Result<u64> {
+    fn publish(&self, operation: Operation<'_>, condition: Condition<'_>) -> Result<u64> {
         let (me, taken) = (operation.me(), self.taken.borrow());
         let (mut built, mut targets) = (Vec::new(), Vec::new());
         for (&key, taken) in taken.iter() {
@@ -125,10 +135,10 @@ impl LongState {
                 .filter(|taken| taken.place != tag.key());
             taken.is_some_and(|taken| taken.touched[tag.fork()].contains(tag.block()))
         };
-        let logged = operation.commit_if(Shown::WhenDurable, || {
+        let logged = operation.commit_if(Shown::WhenDurable, condition, || {
             bar_readers(me, &targets, is_replaced).map(|()| true)
         })?;
-        Ok(logged.expect("it has no condition"))
+        Ok(logged.expect("it is always ready"))
     }
 
     /// Once the change has committed, a full disk would keep its relations from all writers.
@@ -167,11 +177,15 @@ fn plan_sizes(operation: Operation<'_>, key: RelationKey, taken: &Taken) {
 }
 
 /// Commits each of these pages of shadows to its relation.
-fn make_again(change: OpenChange<'_>, pages: &[(Tag, RelationKey)]) -> Result<u64> {
+fn make_again(
+    change: OpenChange<'_>,
+    pages: &[(Tag, RelationKey)],
+    condition: Condition<'_>,
+) -> Result<u64> {
     for &(tag, key) in pages {
         let new = change.pool.share(tag, &Fetch::default())?;
         let mut page = change.add_overwritten(tag.in_relation(key), &Fetch::default())?;
         page.write(0, &new.page()[HEADER_SIZE..])?;
     }
-    change.commit()
+    change.commit_with(None, condition)
 }

@@ -8,7 +8,7 @@ use super::descend::Target;
 use super::durability::{Durability, Promised};
 use super::node::{self, Node};
 use super::tree::Tree;
-use crate::{Backend, Block, Change, Error, ErrorKind, Lsn, PageMut, Result};
+use crate::{Backend, Block, Change, Error, ErrorKind, Lookups, Lsn, PageMut, Result};
 
 /// Writers that keep the lock order can still meet a cycle through a stale pointer, a copy or a long
 /// change, and letting go of everything ends it. One that keeps coming back runs through a lock of
@@ -51,6 +51,16 @@ pub(super) type Attempt<T> = std::result::Result<T, Abort>;
 pub(super) fn commit<T>(
     backend: &Backend,
     durability: Durability,
+    body: impl FnMut(&mut TreeChange<'_>) -> Attempt<T>,
+) -> Result<(T, Lsn)> {
+    commit_if(backend, durability, None, body)
+}
+
+/// [`commit`], by [`Change::commit_if`] if there are `lookups`.
+pub(super) fn commit_if<T>(
+    backend: &Backend,
+    durability: Durability,
+    lookups: Option<&Lookups>,
     mut body: impl FnMut(&mut TreeChange<'_>) -> Attempt<T>,
 ) -> Result<(T, Lsn)> {
     loop {
@@ -64,7 +74,11 @@ pub(super) fn commit<T>(
         match body(&mut edit) {
             Ok(value) => {
                 edit.mark_leaves(durability)?;
-                return Ok((value, change.commit()?));
+                let lsn = match lookups {
+                    Some(lookups) => change.commit_if(lookups),
+                    None => change.commit(),
+                };
+                return Ok((value, lsn?));
             }
             Err(Abort::Failed(error)) => return Err(error),
             Err(Abort::WaitFor(block)) => {

@@ -75,3 +75,14 @@ impl Tree {
             .map_err(|error| self.as_damage(number, error))
     }
 }
+
+/// Has `error` name the first of these maps that has been dropped, if that is its cause.
+pub(super) fn naming_the_dropped<'t>(
+    mut trees: impl Iterator<Item = &'t Tree>,
+    error: Error,
+) -> Error {
+    match trees.find(|tree| tree.relation.pages().is_err()) {
+        Some(tree) => tree.as_gone(error),
+        None => error,
+    }
+}

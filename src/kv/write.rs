@@ -8,7 +8,8 @@ use super::limits::{MAX_BATCH_BYTES, MAX_BATCH_KEYS, MAX_BATCH_MAPS};
 use super::long;
 use super::stage::{Lane, STEP_PAGES};
 use super::step::{Step, Verdict};
-use crate::{Backend, Error, ErrorKind, Lsn, Result};
+use super::tree::naming_the_dropped;
+use crate::{Backend, Error, ErrorKind, Lookups, Lsn, Result};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Effect {
@@ -26,16 +27,17 @@ pub(super) struct Write<'a> {
     /// In the lock order.
     pub steps: &'a [Step<'a>],
     pub durability: Durability,
-    /// One more test, made while all that the steps name is locked. Its error ends the write.
-    pub confirm: &'a dyn Fn() -> Result<()>,
+    /// The names that it rests on.
+    pub lookups: &'a Lookups,
 }
 
 impl<'a> Write<'a> {
     pub fn new(steps: &'a [Step<'a>], durability: Durability) -> Self {
+        static NONE: Lookups = Lookups::new();
         Write {
             steps,
             durability,
-            confirm: &|| Ok(()),
+            lookups: &NONE,
         }
     }
 
@@ -60,7 +62,7 @@ impl<'a> Write<'a> {
         Ok(effect)
     }
 
-    fn by_map(self) -> impl DoubleEndedIterator<Item = &'a [Step<'a>]> {
+    fn by_map(self) -> impl Iterator<Item = &'a [Step<'a>]> {
         self.steps.chunk_by(|a, b| a.tree.root == b.tree.root)
     }
 
@@ -82,9 +84,14 @@ impl<'a> Write<'a> {
 
     fn short(self, backend: &Backend) -> Result<(Effect, Lsn)> {
         let staged = Staged::write(backend, self.steps)?;
-        change::commit(backend, self.durability, |change| {
+        // A drop waits for no leaf. A write to one map may count as having come before it, but the
+        // rest of a write to several would be seen to come after.
+        let rests_on_names = !self.lookups.is_empty() || self.by_map().nth(1).is_some();
+        let lookups = rests_on_names.then_some(self.lookups);
+        change::commit_if(backend, self.durability, lookups, |change| {
             self.attempt(change, &staged)
         })
+        .map_err(|error| naming_the_dropped(self.by_map().map(|steps| steps[0].tree), error))
     }
 
     fn attempt(self, change: &mut TreeChange<'_>, staged: &Staged<'_>) -> Attempt<Effect> {
@@ -116,8 +123,6 @@ impl<'a> Write<'a> {
         if let Some(number) = failed {
             return Ok(Effect::Refused(number));
         }
-        self.confirm_maps()?;
-        (self.confirm)()?;
         let mut displaced = false;
         for (index, (step, &leaf)) in self.steps.iter().zip(&leaves).enumerate() {
             if step.is_write() {
@@ -130,15 +135,6 @@ impl<'a> Write<'a> {
             .iter()
             .try_for_each(|lane| lane.hand_over(change))?;
         Ok(Effect::Applied { displaced })
-    }
-
-    /// A drop waits for no leaf, so a map may have gone while later ones were being locked.
-    fn confirm_maps(self) -> Result<()> {
-        for steps in self.by_map().rev().skip(1) {
-            let tree = steps[0].tree;
-            tree.relation.pages().map_err(|error| tree.as_gone(error))?;
-        }
-        Ok(())
     }
 
     fn long(self, backend: &Backend) -> Result<(Effect, Lsn)> {
@@ -158,8 +154,7 @@ impl<'a> Write<'a> {
             }
         }
         let displaced = long::apply(&long, &writes)?;
-        (self.confirm)()?;
-        let lsn = long.commit()?;
+        let lsn = long.commit_if(self.lookups)?;
         promised.make_durable(backend)?;
         Ok((Effect::Applied { displaced }, lsn))
     }

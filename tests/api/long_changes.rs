@@ -253,3 +253,33 @@ fn a_role_installs_what_a_dead_process_committed() {
     assert_eq!(numbers(&pond, &relation), [7; 300]);
     assert_sound(&pond);
 }
+
+#[test]
+fn whoever_waits_for_a_long_change_goes_before_the_next() {
+    const ROUNDS: u64 = 20;
+    let pond = Pond::new("");
+    let relation = numbered(&pond, "r", 1);
+    for is_long in [false, true] {
+        let write = |number| {
+            if is_long {
+                let long = pond.long_change(&[&relation])?;
+                put(&long, relation.block(0), number).and_then(|_| long.commit())
+            } else {
+                put(&pond.backend()?, relation.block(0), number)
+            }
+        };
+        let goes_first = |&number: &u64| {
+            thread::scope(|scope| {
+                let first = pond.long_change(&[&relation]).unwrap();
+                scope.spawn(move || write(number).unwrap());
+                await_wait_for(&pond, "a relation lock");
+                drop(first);
+                let next = pond.long_change(&[&relation]).unwrap();
+                get(&next, relation.block(0)) == number
+            })
+        };
+        // A waiter that is kept from the processor for long loses its turn.
+        let served = (100..100 + ROUNDS).filter(goes_first).count() as u64;
+        assert!(served > ROUNDS * 3 / 4, "{served} of {ROUNDS}");
+    }
+}

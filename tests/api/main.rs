@@ -15,6 +15,7 @@ mod handles;
 mod leases;
 mod locks;
 mod long_changes;
+mod lookups;
 mod moments;
 mod relations;
 mod renames;

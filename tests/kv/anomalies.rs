@@ -6,7 +6,7 @@ use std::thread;
 use millpond::kv::{Map, Source, Transaction};
 use millpond::{ErrorKind, Store};
 
-use crate::common::pond::refused;
+use crate::common::pond::{await_wait_for, refused};
 use crate::{Pond, key, pairs};
 
 struct Case {
@@ -292,6 +292,24 @@ fn a_map_that_was_missing_must_stay_so() {
             case.put(&tx, "x", "alone");
             case.conflicts(tx);
         }
+    });
+}
+
+#[test]
+fn a_map_that_appears_in_the_midst_of_a_commit_is_not_missed() {
+    in_each_size(|case| {
+        let [a] = case.begin();
+        refused(Map::open_existing(&a, "later"), ErrorKind::NotFound);
+        case.put(&a, "x", "alone");
+        let (backend, relation) = (case.store.backend().unwrap(), case.store.relation("map"));
+        let leaf = backend.read(relation.unwrap().block(1)).unwrap();
+        thread::scope(|scope| {
+            scope.spawn(|| case.conflicts(a));
+            await_wait_for(&case.store, "a read guard");
+            Map::open(&case.store, "later").unwrap();
+            drop(leaf);
+        });
+        case.holds("x=1 y=2");
     });
 }
 

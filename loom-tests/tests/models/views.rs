@@ -73,3 +73,15 @@ model! {
     fails_if_readers_ignore_the_shadow: ReaderIgnoresTheShadow => "not as committed";
     fails_if_the_shadow_is_not_synced: ShadowIsNotSynced => "a power cut would lose";
 }
+
+model! {
+    /// A view that has the new relation must also have a commit that counted on its absence.
+    conditional_commit_against_creation: Scenario { preemptions: 1, ..ROOMY }, [
+        |p| p.commit_if_alone(&[A], 1),
+        |p| {
+            p.create();
+            p.look();
+        },
+    ];
+    fails_if_names_are_checked_before_the_lock: ConditionIsCheckedEarly => "not as committed";
+}

@@ -8,7 +8,7 @@ use crate::kv::keys::KeyRange;
 use crate::kv::node::Entry;
 use crate::kv::step::{Action, Contents, Step};
 use crate::kv::tree::Tree;
-use crate::{Backend, ErrorKind, Relation, Result, Store};
+use crate::{Backend, Result};
 
 /// Past this many keys, or this many ranges, the whole map counts as read. It bounds the memory.
 const KEYS_MAX: usize = 1 << 20;
@@ -131,50 +131,5 @@ impl Reads {
             }
         }
         Ok(true)
-    }
-}
-
-/// The names that a transaction has looked up, each with the id that it led to for everyone else.
-#[derive(Default)]
-pub(super) struct Names {
-    found: Vec<(String, Option<u64>)>,
-    listing: Option<Vec<(String, u64)>>,
-}
-
-pub(super) fn id_of(found: &Result<Relation>) -> Result<Option<u64>> {
-    match found {
-        Ok(relation) => Ok(Some(relation.id())),
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        Err(error) => Err(error.clone()),
-    }
-}
-
-fn listing_of(relations: &[Relation]) -> Vec<(String, u64)> {
-    let listed = |relation: &Relation| (relation.name().to_owned(), relation.id());
-    relations.iter().map(listed).collect()
-}
-
-impl Names {
-    pub fn note(&mut self, name: &str, id: Option<u64>) {
-        if self.found.iter().all(|(known, _)| known != name) {
-            self.found.push((name.to_owned(), id));
-        }
-    }
-
-    pub fn note_all(&mut self, relations: &[Relation]) {
-        self.listing.get_or_insert_with(|| listing_of(relations));
-    }
-
-    /// Whether they all lead where they did.
-    pub fn hold(&self, store: &Store) -> Result<bool> {
-        for (name, id) in &self.found {
-            if id_of(&store.existing_relation(name))? != *id {
-                return Ok(false);
-            }
-        }
-        match &self.listing {
-            Some(listing) => Ok(*listing == listing_of(&store.relations()?)),
-            None => Ok(true),
-        }
     }
 }

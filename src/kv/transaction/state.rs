@@ -7,27 +7,22 @@
 
 use std::collections::BTreeMap;
 
-use super::reads::{Expected, Names, Reads, id_of};
+use super::reads::{Expected, Reads};
 use super::writes::{self, Buffer, Recent, Run};
 use crate::kv::durability::{Durability, Promised};
 use crate::kv::fetch::Fetcher;
 use crate::kv::keys::{End, KeyRange};
 use crate::kv::long;
 use crate::kv::step;
-use crate::kv::tree::Tree;
+use crate::kv::tree::{Tree, naming_the_dropped};
 use crate::kv::write::{Effect, Write};
-use crate::{
-    Backend, Block, Error, ErrorKind, LockMode, LongChange, Relation, Result, Store, View,
-};
+use crate::{Backend, Block, Error, ErrorKind, LongChange, Lookups, Relation, Result, Store, View};
 
 /// The most writes that are kept privately. Scans pass over the deletes among them one by one.
 const BUFFERED_WRITES_MAX: usize = 4096;
 const BUFFERED_BYTES_MAX: usize = 16 << 20;
 /// The most of what was read that a commit compares while it holds leaves.
 const COMPARED_BYTES_MAX: usize = 4 << 20;
-/// Those who change names hold this lock from their last look at names until they have committed.
-/// Otherwise two could each miss the map that the other creates.
-const NAMES_LOCK: &str = "\0millpond map names";
 
 pub(super) enum Mode {
     Optimistic(View),
@@ -49,8 +44,7 @@ pub(super) struct State {
     mode: Mode,
     /// By their roots, and so in the lock order.
     maps: BTreeMap<Block, Used>,
-    names: Names,
-    changes_names: bool,
+    names: Lookups,
     recent: Recent,
     buffered_writes: usize,
     buffered_bytes: usize,
@@ -91,8 +85,7 @@ impl State {
             needs_its_maps: matches!(mode, Mode::Exclusive(_)),
             mode,
             maps: BTreeMap::new(),
-            names: Names::default(),
-            changes_names: false,
+            names: Lookups::new(),
             recent: Recent::default(),
             buffered_writes: 0,
             buffered_bytes: 0,
@@ -282,7 +275,10 @@ impl State {
             Mode::Optimistic(view) => view.relation(name),
             Mode::Exclusive(_) => self.store.existing_relation(name),
         };
-        self.names.note(name, id_of(&outside)?);
+        match &outside {
+            Err(error) if error.kind() != ErrorKind::NotFound => return outside,
+            found => self.names.note(name, found.as_ref().ok()),
+        }
         match &self.mode {
             Mode::Optimistic(_) => outside,
             Mode::Exclusive(long) => self.if_names_hold(long.relation(name)),
@@ -304,16 +300,14 @@ impl State {
     /// Without a view, whatever is found is as of now. That agrees with the maps that have been
     /// taken, but nothing has kept the names from changing.
     fn if_names_hold<T>(&self, found: Result<T>) -> Result<T> {
-        confirm(&self.store, &self.names).and(found)
+        self.names.check(&self.store).and(found)
     }
 
     pub fn create(&mut self, name: &str) -> Result<Tree> {
-        self.changes_names = true;
         long::create(self.turn_exclusive()?, name)
     }
 
     pub fn rename(&mut self, tree: &Tree, name: &str) -> Result<()> {
-        self.changes_names = true;
         self.enter(tree)?;
         self.turn_exclusive()?
             .rename(&tree.relation, name)
@@ -325,7 +319,6 @@ impl State {
     }
 
     pub fn remove(&mut self, tree: &Tree) -> Result<()> {
-        self.changes_names = true;
         self.discard(tree)?.drop_relation(&tree.relation)?;
         self.maps.remove(&tree.root);
         Ok(())
@@ -344,15 +337,15 @@ impl State {
         if let Mode::Optimistic(view) = &self.mode {
             self.needs_its_maps = true;
             let long = self.store.long_change(&Vec::from_iter(self.relations()));
-            let long = long.map_err(|error| self.naming_the_dropped(error))?;
+            let long = long.map_err(|error| {
+                naming_the_dropped(self.maps.values().map(|used| &used.tree), error)
+            })?;
             for Used { tree, reads, .. } in self.maps.values() {
                 if !reads.agree(tree, view, &long)? {
                     return Err(outdated());
                 }
             }
-            if !self.names.hold(&self.store)? {
-                return Err(renamed());
-            }
+            self.names.check(&self.store)?;
             self.mode = Mode::Exclusive(long);
             // What scans have read ahead comes from the view, and has not been compared.
             self.recent.note_upheaval();
@@ -368,17 +361,6 @@ impl State {
             }
         }
         Ok(self.mode.long())
-    }
-
-    fn naming_the_dropped(&self, error: Error) -> Error {
-        match self
-            .maps
-            .values()
-            .find(|used| used.tree.relation.pages().is_err())
-        {
-            Some(used) => used.tree.as_gone(error),
-            None => error,
-        }
     }
 
     /// What a short commit would compare, or nothing if the commit must be a long one.
@@ -420,11 +402,10 @@ impl State {
             steps.extend(writes::steps(&used.tree, &used.buffer));
         }
         step::sort(&mut steps);
-        let confirm = &|| confirm(&store, &names);
         let write = Write {
             steps: &steps,
             durability,
-            confirm,
+            lookups: &names,
         };
         match write
             .run(&*store.lend()?)
@@ -440,7 +421,8 @@ impl State {
         let Mode::Exclusive(long) = self.mode else {
             unreachable!("it has turned exclusive");
         };
-        let lsn = (long.commit()).map_err(|error| explain(&self.store, &self.names, error))?;
+        let lsn = (long.commit_if(&self.names))
+            .map_err(|error| explain(&self.store, &self.names, error))?;
         if self.promised.is_within(lsn) {
             return Ok(());
         }
@@ -453,11 +435,7 @@ impl State {
         for used in self.maps.values_mut() {
             used.run.apply(self.mode.long(), &used.tree)?;
         }
-        if self.changes_names {
-            let long = self.mode.long();
-            long.lock_until_end(NAMES_LOCK, LockMode::Exclusive)?;
-        }
-        confirm(&self.store, &self.names)
+        Ok(())
     }
 }
 
@@ -482,19 +460,11 @@ fn used<'m>(maps: &'m mut BTreeMap<Block, Used>, tree: &Tree) -> &'m mut Used {
     maps.get_mut(&tree.root).expect("the map has been entered")
 }
 
-fn confirm(store: &Store, names: &Names) -> Result<()> {
-    if names.hold(store)? {
-        Ok(())
-    } else {
-        Err(renamed())
-    }
-}
-
-fn explain(store: &Store, names: &Names, error: Error) -> Error {
+fn explain(store: &Store, names: &Lookups, error: Error) -> Error {
     match error.kind() {
         ErrorKind::Deadlock | ErrorKind::ViewTooOld => conflict(error),
         ErrorKind::AlreadyExists => renamed(),
-        ErrorKind::StaleHandle if names.hold(store).is_ok_and(|hold| !hold) => renamed(),
+        ErrorKind::StaleHandle => names.check(store).err().unwrap_or(error),
         _ => error,
     }
 }

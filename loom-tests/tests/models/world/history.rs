@@ -31,6 +31,8 @@ pub enum Action {
     Look,
     Commit(&'static [u32], u8),
     LongCommit(&'static [u32], u8),
+    /// A commit on condition that there is no second relation.
+    CommitIfAlone(&'static [u32], u8),
     /// A commit to these pages and to a new one.
     Append(&'static [u32], u32, u8),
     Truncate(usize),
@@ -68,6 +70,7 @@ impl Action {
             (Action::Create | Action::Copy, _) if second.is_some() => {
                 return Err(ErrorKind::AlreadyExists);
             }
+            (Action::CommitIfAlone(..), _) if second.is_some() => return Err(ErrorKind::Conflict),
             (Action::Create, _) => *second = Some(Vec::new()),
             (_, None) => return Err(ErrorKind::StaleHandle),
             (Action::Read(block), Some(pages)) => {
@@ -75,7 +78,12 @@ impl Action {
                 return Ok((*value).into());
             }
             (Action::Look, Some(pages)) => return Ok(joined(pages)),
-            (Action::Commit(blocks, value) | Action::LongCommit(blocks, value), Some(pages)) => {
+            (
+                Action::Commit(blocks, value)
+                | Action::LongCommit(blocks, value)
+                | Action::CommitIfAlone(blocks, value),
+                Some(pages),
+            ) => {
                 if blocks.iter().any(|&block| is_past(block, pages)) {
                     return Err(ErrorKind::PastEnd);
                 }

@@ -10,7 +10,7 @@ use super::{NAMES, PLACES, World, value_of};
 use crate::machine::{self, Victim};
 use crate::run::SlotHandle;
 use crate::writeback::{WriteRequest, Writeback};
-use crate::{Backend, Change, Context, PageMut, Relation, Result, Store, Writer};
+use crate::{Backend, Change, Context, Lookups, PageMut, Relation, Result, Store, Writer};
 
 /// One process that has the store open.
 pub struct Process {
@@ -150,6 +150,16 @@ impl Process {
     pub fn commit_bulky(&self, blocks: &'static [u32], value: u8, bulk: &[usize]) -> bool {
         let commit = || self.edit(self.backend(), blocks, value, bulk)?.commit();
         self.act(Action::Commit(blocks, value), commit)
+    }
+
+    pub fn commit_if_alone(&self, blocks: &'static [u32], value: u8) {
+        let mut lookups = Lookups::new();
+        lookups.note(NAMES[1], None);
+        let commit = || {
+            self.edit(self.backend(), blocks, value, &[])?
+                .commit_if(&lookups)
+        };
+        self.act(Action::CommitIfAlone(blocks, value), commit);
     }
 
     pub fn roll_back(&self, blocks: &[u32], value: u8) {
