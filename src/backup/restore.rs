@@ -9,6 +9,7 @@ use nix::fcntl::OFlag;
 use super::snapshot::whole_pages;
 use crate::checkpoint::resident;
 use crate::files::control::{self, Control};
+use crate::files::holds::ORIGIN_NAME;
 use crate::files::wal::{self, BLOCK};
 use crate::files::{
     DATA_DIR, FILE_PAGES, FINGERPRINTS_DIR, ForkId, Part, failed, fingerprint, offset_of, page,
@@ -76,6 +77,7 @@ impl Drop for CleanupGuard {
                 control::NEXT_NAME,
                 witness::NAME,
                 resident::NAME,
+                ORIGIN_NAME,
                 RESERVE,
                 RESTORING_NAME,
             ]

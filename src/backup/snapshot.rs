@@ -10,7 +10,7 @@ use shmem_layout::{RelationKey, Tag};
 
 use crate::change::finish_abandoned_installs;
 use crate::files::control::Control;
-use crate::files::{ForkId, ForkRef, lock, page};
+use crate::files::{ForkRef, lock};
 use crate::io::{AlignedBuffer, DIRECT_ALIGN};
 use crate::pool::{Fetch, PoolHandle};
 use crate::recovery::CatalogReplay;
@@ -278,7 +278,12 @@ impl Snapshot {
             }
             let is_there = match recheck(me, fork, block, page)? {
                 Recheck::Sound => true,
-                Recheck::Dirty => self.read_from_pool(fork.tag.with_block(block as u32), page)?,
+                // Any version since the checkpoint will do, and a write that failed can leave the
+                // one on disk torn for long.
+                Recheck::Dirty => {
+                    let pool = PoolHandle::new(SlotHandle::utility(&me.run)?);
+                    pool.copy_sealed(fork.tag.with_block(block as u32), &Fetch::default(), page)?
+                }
                 Recheck::Gone => false,
             };
             if !is_there {
@@ -287,26 +292,6 @@ impl Snapshot {
             }
         }
         Ok(())
-    }
-
-    /// Copies a page as it is committed now, and says whether it is still there. Any version since
-    /// the checkpoint will do, and a write that failed can leave the one on disk torn for long.
-    fn read_from_pool(&self, tag: Tag, page: &mut [u8]) -> Result<bool> {
-        let pool = PoolHandle::new(SlotHandle::utility(&self.hold.0.run)?);
-        let shared = match pool.share(tag, &Fetch::default()) {
-            Err(error) if matches!(error.kind(), ErrorKind::PastEnd | ErrorKind::StaleHandle) => {
-                return Ok(false);
-            }
-            shared => shared?,
-        };
-        page.copy_from_slice(shared.page());
-        page::seal_unless_blank(
-            page,
-            ForkId::of(tag),
-            tag.block().into(),
-            shared.header().lsn(),
-        );
-        Ok(true)
     }
 
     /// Whether the relation has so far been found to lose pages, to a truncation or a drop, while it

@@ -22,6 +22,8 @@ use crate::{Error, ErrorKind, Result};
 
 const DIR: &str = "holds";
 pub(crate) const FOLLOWING_NAME: &str = "following";
+/// The file that says which store a promoted follower descends from.
+pub(crate) const ORIGIN_NAME: &str = "origin";
 pub(crate) const NAME_BYTES_MAX: usize = 2048;
 const MAGIC: &[u8] = b"MPLOGPOS";
 const HEAD_BYTES: usize = 48;

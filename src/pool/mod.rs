@@ -7,6 +7,7 @@ mod hand;
 mod load;
 mod resize;
 mod ring;
+mod sealed;
 mod shadow;
 mod sizing;
 mod stream;

@@ -6,7 +6,8 @@ use super::copy::{Survey, Uploaded, upload};
 use super::format::{Base, Head, Stamp};
 use super::in_flight::Background;
 use super::objects::{Listed, Objects, Row, unless_damaged};
-use crate::{Error, ErrorKind, Result, Store, sys};
+use super::retention::{self, WaryClock};
+use crate::{Error, ErrorKind, Result, Store};
 
 /// A restore replays no more log than that of this long, or of the retention if that is shorter.
 const BASE_AGE_MAX: Duration = Duration::from_secs(24 * 3600);
@@ -31,6 +32,14 @@ pub(super) fn read_all(
     Ok(bases)
 }
 
+/// Whether the archive still has every part of `base`.
+pub(super) fn has_all_parts(objects: &Objects, base: &Base) -> Result<bool> {
+    let (number, copy) = (base.start.number, &base.copy);
+    let mut parts = objects.list_parts(Row::Base, number)?;
+    parts.retain(|it| (it.number, it.copy) == (number, copy.id) && it.part < copy.parts);
+    Ok(parts.len() as u64 == copy.parts)
+}
+
 /// A base that is not in the archive yet.
 struct Unfinished {
     start: Head,
@@ -50,6 +59,7 @@ pub(super) struct Bases<'a> {
     removal: Option<Background<()>>,
     /// When to look for litter, whether or not a base has expired.
     next_removal: Option<Instant>,
+    clock: WaryClock,
 }
 
 impl<'a> Bases<'a> {
@@ -62,6 +72,7 @@ impl<'a> Bases<'a> {
             base_failed: None,
             removal: None,
             next_removal: Some(Instant::now()),
+            clock: WaryClock::new(),
         }
     }
 
@@ -92,7 +103,8 @@ impl<'a> Bases<'a> {
             return false;
         }
         self.newest(head).is_none_or(|base| {
-            let age = Duration::from_nanos(head.end.time_ns.saturating_sub(base.first.time_ns));
+            // A base from when the clock was far ahead would otherwise never grow old.
+            let age = Duration::from_nanos(head.end.time_ns.abs_diff(base.first.time_ns));
             age >= BASE_AGE_MAX.min(self.objects.remote.retain)
                 || head.sent.saturating_sub(base.start.sent)
                     > LOG_BYTES_ALWAYS_ALLOWED.max(4 * base.bytes)
@@ -183,10 +195,9 @@ impl<'a> Bases<'a> {
     }
 
     /// The place in `done` of the base that the oldest moment to retain needs, if any is that old.
-    fn oldest_needed(&self) -> Option<usize> {
-        let retain_ns = u64::try_from(self.objects.remote.retain.as_nanos()).unwrap_or(u64::MAX);
-        let oldest_ns = sys::unix_ns().saturating_sub(retain_ns);
-        (self.done.iter()).rposition(|base| base.first.time_ns <= oldest_ns)
+    fn oldest_needed(&mut self) -> Option<usize> {
+        let times = (self.done.iter()).map(|base| Duration::from_nanos(base.first.time_ns));
+        retention::oldest_needed(times, self.clock.now(), self.objects.remote.retain)
     }
 
     /// Takes the outcome of the last removal. A failure there only costs space.
@@ -204,7 +215,7 @@ impl<'a> Bases<'a> {
         }
     }
 
-    pub fn is_removal_due(&self) -> bool {
+    pub fn is_removal_due(&mut self) -> bool {
         let is_time = self.next_removal.is_some_and(|time| time <= Instant::now());
         let has_expired = self.oldest_needed().is_some_and(|index| index > 0);
         (is_time || has_expired) && !self.is_busy() && self.removal.is_none()

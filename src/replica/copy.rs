@@ -15,7 +15,7 @@ use crate::files::{ForkId, ForkRef, page, pieces};
 use crate::io::AlignedBuffer;
 use crate::pool::{Fetch, PoolHandle, RingState, count_read};
 use crate::run::SlotHandle;
-use crate::{Context, ErrorKind, Fork, PAGE_SIZE, RelationInfo, Result, RingKind, Store, sys, wal};
+use crate::{Context, Fork, PAGE_SIZE, RelationInfo, Result, RingKind, Store, sys, wal};
 
 const READ_PAGES: u64 = 128;
 /// Past this many holes in one copy, the rest of each fork is copied whole.
@@ -94,7 +94,7 @@ pub(super) fn upload(
     relations: Vec<RelationInfo>,
     since: impl Fn(&RelationInfo) -> Option<u64>,
 ) -> Result<Uploaded> {
-    let mut source = Source::new(store)?;
+    let mut source = Source::new(store, objects)?;
     let (id, mut parts, mut bytes, mut newest) = (sys::random(), 0, 0, 0);
     let catalog = thread::scope(|scope| {
         let mut uploads = InFlight::new(scope, objects.remote.jobs);
@@ -146,7 +146,8 @@ pub(super) fn upload(
 type Take<'a> = dyn FnMut(ForkId, u64, &[u8]) -> Result<()> + 'a;
 
 /// Reads pages, mostly from the files, so that the pool keeps what it has.
-struct Source {
+struct Source<'a> {
+    objects: &'a Objects,
     pool: PoolHandle,
     ring: RingState,
     keys: HashMap<u64, RelationKey>,
@@ -163,13 +164,14 @@ enum Found {
     Changed,
 }
 
-impl Source {
-    fn new(store: &Store) -> Result<Self> {
+impl<'a> Source<'a> {
+    fn new(store: &Store, objects: &'a Objects) -> Result<Self> {
         let pool = PoolHandle::new(SlotHandle::utility(&store.run)?);
         // Until a truncation has been applied, the files still have the pages that it took.
         wal::await_applied(&pool.me, store.run.head().wal.tail())?;
         let entries = store.run.segment.relations().in_use();
         Ok(Self {
+            objects,
             ring: RingState::new(&pool.me, RingKind::BulkRead),
             pool,
             keys: entries.map(|(key, _)| (key.id(), key)).collect(),
@@ -266,12 +268,17 @@ impl Source {
             }
             // A page that is being written fails its check, and the pool knows if it is damaged.
             if !(is_on_disk(block) && check.check(block, page).is_ok()) {
-                read_through_pool(
-                    &self.pool,
-                    &self.ring,
-                    fork.tag.with_block(block as u32),
-                    page,
-                )?;
+                let tag = fork.tag.with_block(block as u32);
+                let fetch = Fetch {
+                    ring: Some(&self.ring),
+                    ..Fetch::default()
+                };
+                while let Err(error) = self.pool.copy_sealed(tag, &fetch, page) {
+                    if !error.is_retryable() {
+                        return Err(error);
+                    }
+                    self.objects.check_cancelled()?;
+                }
             }
             if !page::was_written(page) {
                 *found = Found::Blank;
@@ -280,32 +287,5 @@ impl Source {
             }
         }
         Ok(found)
-    }
-}
-
-/// Copies a page as it is committed now, as it would be on disk.
-fn read_through_pool(pool: &PoolHandle, ring: &RingState, tag: Tag, page: &mut [u8]) -> Result<()> {
-    let fetch = Fetch {
-        ring: Some(ring),
-        ..Fetch::default()
-    };
-    loop {
-        match pool.share(tag, &fetch) {
-            Ok(frame) => {
-                page.copy_from_slice(frame.page());
-                page::seal_unless_blank(
-                    page,
-                    ForkId::of(tag),
-                    tag.block().into(),
-                    frame.header().lsn(),
-                );
-            }
-            Err(error) if matches!(error.kind(), ErrorKind::PastEnd | ErrorKind::StaleHandle) => {
-                page.fill(0)
-            }
-            Err(error) if error.is_retryable() => continue,
-            Err(error) => return Err(error),
-        }
-        return Ok(());
     }
 }

@@ -50,13 +50,20 @@ pub(super) fn time_of(ns: u64) -> SystemTime {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Stamp {
     pub lsn: u64,
+    /// The number of the last object at whose start the clock had been set back, or zero.
+    pub era: u64,
     pub time_ns: u64,
 }
 
 impl Stamp {
     fn decode(fields: &mut Fields<'_>) -> Option<Self> {
-        let (lsn, time_ns) = (number(fields).filter(|&lsn| lsn < 1 << 59)?, fields.u64()?);
-        Some(Self { lsn, time_ns })
+        let lsn = number(fields).filter(|&lsn| lsn < 1 << 59)?;
+        let (era, time_ns) = (fields.u64()?, fields.u64()?);
+        Some(Self { lsn, era, time_ns })
+    }
+
+    fn encode(self, into: &mut Vec<u8>) {
+        put_words(into, &[self.lsn, self.era, self.time_ns]);
     }
 
     pub fn moment(self) -> Moment {
@@ -123,15 +130,8 @@ impl Head {
                 .as_flattened(),
         );
         put_words(&mut bytes, &[author.branch, author.run, author.salt]);
-        put_words(
-            &mut bytes,
-            &[
-                self.end.lsn,
-                self.end.time_ns,
-                self.whole.lsn,
-                self.whole.time_ns,
-            ],
-        );
+        self.end.encode(&mut bytes);
+        self.whole.encode(&mut bytes);
         put_words(
             &mut bytes,
             &[
@@ -257,10 +257,11 @@ pub(super) struct Entry<'a> {
 }
 
 impl Entry<'_> {
-    /// The time that it tells.
-    pub fn time_ns(&self) -> Option<u64> {
+    /// The time that it tells, if it is in the object that has `head`.
+    pub fn stamp(&self, head: &Head) -> Option<Stamp> {
+        let (lsn, era) = (self.lsn, head.end.era);
         match self.step {
-            Step::Record(Record::Witness { time_ns }) => Some(time_ns),
+            Step::Record(Record::Witness { time_ns }) => Some(Stamp { lsn, era, time_ns }),
             _ => None,
         }
     }
@@ -359,17 +360,10 @@ pub(super) struct Base {
 
 impl Base {
     pub fn encode(&self) -> Vec<u8> {
-        let (mut bytes, first) = (self.start.encode(), self.first);
-        put_words(
-            &mut bytes,
-            &[
-                self.lsn,
-                first.lsn,
-                first.time_ns,
-                self.wal_file_bytes,
-                self.bytes,
-            ],
-        );
+        let mut bytes = self.start.encode();
+        put_words(&mut bytes, &[self.lsn]);
+        self.first.encode(&mut bytes);
+        put_words(&mut bytes, &[self.wal_file_bytes, self.bytes]);
         self.copy.encode(&mut bytes);
         bytes
     }

@@ -3,17 +3,17 @@
 use super::format::{Author, Head};
 use crate::files::codec::{Fields, append_checksum, strip_checksum};
 use crate::files::control::Control;
+use crate::files::holds::ORIGIN_NAME;
 use crate::files::{read_whole, write_whole};
 use crate::{Error, ErrorKind, Result, Store};
 
-const ORIGIN_NAME: &str = "origin";
 const MAGIC: &[u8] = b"MPORIGIN";
 
 /// Where a follower stood when it was promoted. It is the file `origin`.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Origin {
     pub family: u128,
-    /// The id of the last log object that it had all of.
+    /// The id of the last log object that it had all of, or zero in a restored copy.
     pub object: u64,
 }
 
@@ -82,6 +82,9 @@ pub(super) fn kinship(store: &Store, head: &Head) -> Result<Kinship> {
             Kinship::Relative("the archive has a part of the log that this store does not know")
         }
         Some(origin) if origin.object == head.id => Kinship::Heir,
+        Some(Origin { object: 0, .. }) => {
+            Kinship::Relative("this store is a restored copy of an earlier primary")
+        }
         Some(_) => Kinship::Relative("the archive has moved on since this store was promoted"),
         None if ours.store == theirs.family => {
             Kinship::Relative("a follower of this store has been promoted, and has taken its place")

@@ -27,10 +27,12 @@ mod bases;
 mod copy;
 mod lineage;
 mod replicate;
+mod retention;
 mod ship;
 
 // Reading: `follow` and `restore` both `apply` the log.
 mod apply;
+mod era;
 mod follow;
 mod inspect;
 mod moment;

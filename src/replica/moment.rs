@@ -1,9 +1,11 @@
 //! Finding the entry of the log at which a restore ends.
 
+use std::cmp::Ordering;
 use std::time::SystemTime;
 
+use super::era::era_of;
 use super::format::{Base, Entry, Head, Stamp, Step};
-use super::objects::{Listed, Objects, Row, unless_damaged};
+use super::objects::{Objects, Row};
 use super::{Moment, bases};
 use crate::{Error, ErrorKind, Lsn, Result};
 
@@ -19,33 +21,37 @@ pub enum Until {
     Lsn(Lsn),
 }
 
-impl Until {
-    fn is_before(self, stamp: Stamp) -> bool {
-        match self {
-            Self::Latest => false,
-            Self::Time(time) => time < stamp.moment().time,
-            Self::Lsn(lsn) => lsn.get() < stamp.lsn,
+/// The moment to restore, with the era that a time is meant in.
+#[derive(Clone, Copy)]
+struct Target {
+    until: Until,
+    era: u64,
+}
+
+impl Target {
+    fn compare(self, stamp: Stamp) -> Option<Ordering> {
+        match self.until {
+            Until::Latest => None,
+            Until::Time(time) => Some((self.era, time).cmp(&(stamp.era, stamp.moment().time))),
+            Until::Lsn(lsn) => Some(lsn.get().cmp(&stamp.lsn)),
         }
+    }
+
+    fn is_before(self, stamp: Stamp) -> bool {
+        self.compare(stamp) == Some(Ordering::Less)
     }
 
     fn is_after(self, stamp: Stamp) -> bool {
-        match self {
-            Self::Latest => false,
-            Self::Time(time) => time > stamp.moment().time,
-            Self::Lsn(lsn) => lsn.get() > stamp.lsn,
-        }
+        self.compare(stamp) == Some(Ordering::Greater)
     }
 
     /// Whether nothing up to `entry` came after this moment, if the entry tells.
-    fn admits(self, entry: &Entry<'_>) -> Option<bool> {
-        let time_ns = match self {
-            Self::Time(_) => entry.time_ns()?,
-            _ => 0,
-        };
-        Some(!self.is_before(Stamp {
-            lsn: entry.lsn,
-            time_ns,
-        }))
+    fn admits(self, entry: &Entry<'_>, head: &Head) -> Option<bool> {
+        match self.until {
+            Until::Latest => Some(true),
+            Until::Time(_) => entry.stamp(head).map(|stamp| !self.is_before(stamp)),
+            Until::Lsn(lsn) => Some(entry.lsn <= lsn.get()),
+        }
     }
 }
 
@@ -72,7 +78,13 @@ fn outside(objects: &Objects, side: &str) -> Error {
 pub(super) fn plan(objects: &Objects, until: Until) -> Result<Plan> {
     let mut faults = Vec::new();
     let bases = bases::read_all(objects, &objects.list(Row::Base, 0)?, &mut faults)?;
-    let Some(base) = bases.iter().rfind(|base| !until.is_before(base.first)) else {
+    let first = bases.first().map_or(0, |base| base.start.number);
+    let era = match until {
+        Until::Time(time) => era_of(objects, &objects.list(Row::Log, first)?, time)?,
+        _ => 0,
+    };
+    let target = Target { until, era };
+    let Some(base) = bases.iter().rfind(|base| !target.is_before(base.first)) else {
         return Err(faults.pop().unwrap_or_else(|| match bases.is_empty() {
             true => objects.no_base(),
             false => outside(objects, "before"),
@@ -81,33 +93,9 @@ pub(super) fn plan(objects: &Objects, until: Until) -> Result<Plan> {
     faults.iter().for_each(|fault| tracing::warn!("{fault}"));
     let log = objects.list(Row::Log, base.start.number)?;
     let last = log.last().map_or(base.start.number, |it| it.number);
-    let number = first_past(objects, &log, base, until)?.unwrap_or(last);
-    search_back(objects, base, number, number == last, until)
-}
-
-/// The first object that goes past the moment or the base's epoch, or that cannot be read.
-fn first_past(objects: &Objects, log: &[Listed], base: &Base, until: Until) -> Result<Option<u64>> {
-    let is_past = |listed: &Listed| {
-        let found = unless_damaged(objects.log(listed.number), &mut Vec::new())?;
-        Result::Ok(
-            found
-                .is_none_or(|it| it.head.epoch != base.start.epoch || until.is_before(it.head.end)),
-        )
-    };
-    // Most restores are to the end.
-    if !log.last().map_or(Ok(false), is_past)? {
-        return Ok(None);
-    }
-    let mut range = 0..log.len() - 1;
-    while !range.is_empty() {
-        let middle = range.start.midpoint(range.end);
-        range = if is_past(&log[middle])? {
-            range.start..middle
-        } else {
-            middle + 1..range.end
-        };
-    }
-    Ok(Some(log[range.start].number))
+    let is_past = |head: &Head| head.epoch != base.start.epoch || target.is_before(head.end);
+    let number = (objects.first_past(&log, is_past)?).map_or(last, |index| log[index].number);
+    search_back(objects, base, number, number == last, target)
 }
 
 /// Finds the last whole state up to the moment, from the end of the object `from` backwards.
@@ -116,7 +104,7 @@ fn search_back(
     base: &Base,
     from: u64,
     is_last: bool,
-    until: Until,
+    target: Target,
 ) -> Result<Plan> {
     let (mut is_admitted, mut is_in_gap) = (false, false);
     for number in (base.start.number..=from).rev() {
@@ -125,18 +113,19 @@ fn search_back(
             is_in_gap = true;
             continue;
         }
-        if is_last && number == from && until.is_after(object.head.end) {
+        if is_last && number == from && target.is_after(object.head.end) {
             return Err(outside(objects, "after"));
         }
         let entries = objects.entries(&object)?;
         for (index, entry) in entries.iter().enumerate().rev() {
-            let admits = until.admits(entry);
+            let admits = target.admits(entry, &object.head);
             is_admitted |= admits == Some(true);
             if is_admitted && entry.is_whole && entry.lsn >= base.first.lsn {
-                let time_ns = match entries[..=index].iter().rev().find_map(Entry::time_ns) {
-                    Some(time_ns) => time_ns,
-                    None if number > base.start.number => objects.log(number - 1)?.head.end.time_ns,
-                    None => base.first.time_ns,
+                let mut earlier = entries[..=index].iter().rev();
+                let told = match earlier.find_map(|entry| entry.stamp(&object.head)) {
+                    Some(stamp) => stamp,
+                    None if number > base.start.number => objects.log(number - 1)?.head.end,
+                    None => base.first,
                 };
                 return Ok(Plan {
                     base: base.start.number,
@@ -144,7 +133,7 @@ fn search_back(
                     entries: index + 1,
                     reached: Stamp {
                         lsn: entry.lsn,
-                        time_ns,
+                        ..told
                     }
                     .moment(),
                     is_in_gap,

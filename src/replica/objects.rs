@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use super::Remote;
-use super::format::{Base, Entry, LogObject, OBJECT_BYTES_MAX, PART_BYTES_MAX, Part};
+use super::format::{Base, Entry, Head, LogObject, OBJECT_BYTES_MAX, PART_BYTES_MAX, Part};
 use crate::archive::object::{pack, packed_len_max, unpack};
 use crate::{Error, ErrorKind, Result, sys};
 
@@ -224,6 +224,33 @@ impl Objects {
 
     pub fn log(&self, number: u64) -> Result<LogObject> {
         self.find_log(number)?.ok_or_else(|| self.gap(number))
+    }
+
+    /// The place in `log` of the first object that `is_past` something, or that cannot be read. All
+    /// that follow one are past it too.
+    pub fn first_past(
+        &self,
+        log: &[Listed],
+        is_past: impl Fn(&Head) -> bool,
+    ) -> Result<Option<usize>> {
+        let is_past = |listed: &Listed| {
+            let found = unless_damaged(self.log(listed.number), &mut Vec::new())?;
+            Result::Ok(found.is_none_or(|it| is_past(&it.head)))
+        };
+        // Most restores are to the end.
+        if !log.last().map_or(Ok(false), is_past)? {
+            return Ok(None);
+        }
+        let mut range = 0..log.len() - 1;
+        while !range.is_empty() {
+            let middle = range.start.midpoint(range.end);
+            range = if is_past(&log[middle])? {
+                range.start..middle
+            } else {
+                middle + 1..range.end
+            };
+        }
+        Ok(Some(range.start))
     }
 
     pub fn gap(&self, number: u64) -> Error {

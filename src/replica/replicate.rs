@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use super::bases::{self, Bases};
-use super::format::Head;
+use super::format::{Base, Head};
 use super::lineage::{self, Kinship};
 use super::objects::{Objects, Row, unless_damaged};
 use super::ship::{Draft, Shipper};
@@ -166,14 +166,13 @@ impl<'a> Writer<'a> {
             confirmed: Instant::now(),
             has_written: false,
         };
-        let has_gap = |first: u64| writer.head.number + 1 - first != log.len() as u64;
+        let is_restorable = |base: &Base| {
+            let has_gap = writer.head.number + 1 - base.start.number != log.len() as u64;
+            Result::Ok(!has_gap && bases::has_all_parts(objects, base)?)
+        };
         if !is_author {
             writer.begin_epoch()?;
-        } else if writer
-            .bases
-            .newest(&writer.head)
-            .is_none_or(|base| has_gap(base.start.number))
-        {
+        } else if !(writer.bases.newest(&writer.head)).map_or(Ok(false), is_restorable)? {
             // The base needs a number that no other has had.
             writer.ship(true)?;
             writer.bases.start(&writer.head)?;

@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::apply::Applier;
 use super::format::{Base, Part};
 use super::in_flight::in_order;
+use super::lineage::Origin;
 use super::moment::{self, Plan, Until};
 use super::objects::{Objects, Row};
 use super::{Moment, Remote};
@@ -77,7 +78,14 @@ impl Remote {
             ..Control::default()
         };
         restore.finish_with(&control.encode(), 0, None, SETTINGS, |run| {
-            replay(&Store::new(run), objects, &base, &plan)
+            let (store, author) = (Store::new(run), base.start.author);
+            replay(&store, objects, &base, &plan)?;
+            // A copy of a promoted store belongs to that one's family, and is nobody's heir.
+            let (family, object) = (author.family, 0);
+            match family == author.store {
+                true => Ok(()),
+                false => Origin { family, object }.write(&store),
+            }
         })?;
         Ok(Restored {
             moment: plan.reached,

@@ -15,6 +15,8 @@ use crate::{LogEvent, LogHold, LogRecord, Lsn, RelationInfo, Result, Store, sys}
 
 /// A log object is closed once it has this much.
 const FULL_BYTES: usize = 4 << 20;
+/// The log's stamps and our own can cross by a little. A time that is further back starts an era.
+const CROSSING_NS: u64 = 1_000_000_000;
 
 /// The next log object, while it is being made.
 #[derive(Debug)]
@@ -27,6 +29,9 @@ pub(super) struct Draft {
     pub is_caught_up: bool,
     /// It has more than the time.
     pub has_changes: bool,
+    has_stamp: bool,
+    /// The clock has been set back since its last stamp, which only the next object can tell.
+    ends_era: bool,
     /// It keeps the log that follows a catching up, until the named hold can move there.
     interim_hold: Option<SlotHandle>,
 }
@@ -45,6 +50,8 @@ impl Draft {
             copies: Vec::new(),
             is_caught_up: false,
             has_changes: false,
+            has_stamp: false,
+            ends_era: false,
             interim_hold: None,
         }
     }
@@ -74,14 +81,27 @@ impl Draft {
         [&self.head.encode()[..], &self.entries.0].concat()
     }
 
+    fn is_full(&self) -> bool {
+        self.ends_era || self.entries.0.len() >= FULL_BYTES
+    }
+
+    /// Moments are found by bisection, so within an era the time never goes back.
     fn push_time(&mut self, time_ns: u64) {
-        // Moments are found by bisection, so the time must not go back when a clock does.
-        let (time_ns, head) = (time_ns.max(self.head.end.time_ns), &mut self.head);
-        head.end.time_ns = time_ns;
+        let head = &mut self.head;
+        if time_ns >= head.end.time_ns.saturating_sub(CROSSING_NS) {
+            head.end.time_ns = head.end.time_ns.max(time_ns);
+        } else if self.has_stamp {
+            (self.ends_era, self.is_caught_up) = (true, false);
+            return;
+        } else {
+            (head.end.era, head.end.time_ns) = (head.number, time_ns);
+        }
         if head.is_whole() {
             head.whole = head.end;
         }
+        let time_ns = head.end.time_ns;
         self.entries.push_record(head, &Record::Witness { time_ns });
+        self.has_stamp = true;
     }
 
     /// Adds a record, and returns the relations that it brings in with pages of their own.
@@ -159,12 +179,12 @@ impl<'a> Shipper<'a> {
         let mut draft = Draft::after(head, self.author);
         self.published = self.published.or_else(|| Some(published_now(self.store)));
         let mut has_records = false;
-        while !draft.is_caught_up && draft.entries.0.len() < FULL_BYTES {
+        while !draft.is_caught_up && !draft.is_full() {
             let (mut built, mut has_stopped, mut fuzzy_until) = (Vec::new(), false, 0);
             let end = self.hold.read(Lsn(draft.head.end.lsn), |record| {
                 (has_records, fuzzy_until) = (true, draft.head.fuzzy_until);
                 built = draft.push_record(record);
-                has_stopped = !built.is_empty() || draft.entries.0.len() >= FULL_BYTES;
+                has_stopped = !built.is_empty() || draft.is_full();
                 if has_stopped {
                     ControlFlow::Break(())
                 } else {

@@ -7,6 +7,7 @@ pub mod bank;
 mod client;
 pub mod mounts;
 pub mod pond;
+pub mod preload;
 mod processes;
 #[cfg(feature = "cli")]
 pub mod program;

@@ -188,7 +188,7 @@ fn held_pages_are_the_childs_own_where_system_pages_are_64_kib() {
             if (flags & MAP_FIXED) len = (len + 65535) / 65536 * 65536;
             return (void *)syscall(SYS_mmap, start, len, access, flags, file, offset);
         }"#;
-    let Some(library) = crate::preload::build(&scratch, source) else {
+    let Some(library) = crate::common::preload::build(&scratch, source) else {
         return;
     };
     let parent = Client::launch(pond.dir(), |me| {

@@ -14,7 +14,6 @@ use nix::unistd::{Pid, Uid, seteuid, setuid};
 
 use crate::common::pond::*;
 use crate::common::*;
-use crate::preload;
 
 const USER: u32 = 64_001;
 

@@ -5,7 +5,6 @@
 
 #[path = "../common/mod.rs"]
 mod common;
-mod preload;
 mod rig;
 
 mod absence;

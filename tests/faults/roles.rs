@@ -8,7 +8,6 @@ use millpond::{ErrorKind, Role, Store};
 
 use crate::common::pond::*;
 use crate::common::*;
-use crate::preload;
 
 /// Runs `host` where a role dies at once, with a word, if there is a file of its name, and
 /// is killed in its slot if there is one called `seated`.

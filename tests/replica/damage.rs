@@ -106,6 +106,17 @@ fn a_gap_spares_earlier_moments_and_the_replicator_heals_it_with_a_base() {
 }
 
 #[test]
+fn a_replicator_that_starts_replaces_a_base_that_has_lost_pages() {
+    let site = Site::new();
+    numbered(&site.primary, "first", 1);
+    site.ship();
+    let part = site.bucket.names("base-pages/").pop().unwrap();
+    site.bucket.shelf().objects.remove(&part);
+    site.ship();
+    site.assert_copies_agree();
+}
+
+#[test]
 fn a_damaged_base_within_the_retention_can_be_put_back() {
     let site = Site::new();
     numbered(&site.primary, "first", 1);

@@ -152,6 +152,23 @@ fn a_follower_that_was_promoted_while_behind_must_take_over() {
 }
 
 #[test]
+fn a_restored_copy_of_a_promoted_store_is_still_of_the_family() {
+    let site = shipped_site();
+    let heir = site.follow();
+    promote(&heir).unwrap();
+    let remote = site.remote().take_over(true);
+    remote.replicate_once(&heir).unwrap();
+    remote.restore(site.path("copy"), Until::Latest).unwrap();
+    remote.replicate_once(&site.primary).unwrap();
+
+    let copy = site.open("copy");
+    numbered(&copy, "of the copy", 1);
+    assert_refused(&site, &copy, "restored copy");
+    remote.replicate_once(&copy).unwrap();
+    assert_eq!(site.restored(Until::Latest), contents(&copy));
+}
+
+#[test]
 fn the_span_has_all_of_the_old_writers_log_until_a_new_one_has_a_base() {
     let site = shipped_site();
     let late = site.follow();

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::process::Command;
 
-use crate::common::{Scratch, can_run, mounts};
+use super::{Scratch, can_run, mounts};
 
 const PRELUDE: &str = "#define _GNU_SOURCE
 #include <dlfcn.h>
