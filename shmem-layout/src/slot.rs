@@ -5,7 +5,9 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use crate::sync::{AtomicU32, AtomicU64, Row, Shared};
 use crate::tag::TagCell;
 use crate::undo::Undo;
-use crate::{CONTEXTS, FrameId, Horizon, OwnCounter, RequestQueue, Staging, Tag, WalHold};
+use crate::{
+    CONTEXTS, FrameId, Horizon, OwnCounter, RelationKey, RequestQueue, Staging, Tag, WalHold,
+};
 
 /// A slot's number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -106,7 +108,7 @@ pub struct Slot {
     kept: AtomicU32,
     /// How many changes to files are under way.
     writing: AtomicU32,
-    /// Nonzero while a change is open, and may own frames.
+    /// `the index of a relation at which it claims a turn, plus one | whether a change is open (1)`.
     changing: AtomicU32,
     /// The end of a record that is logged, or about to be, and not yet applied.
     record_end: AtomicU64,
@@ -221,12 +223,28 @@ impl Slot {
 
     /// Whether a change is open, and may own frames.
     pub fn is_changing(&self) -> bool {
-        self.changing.load(Relaxed) != 0
+        self.changing.load(Relaxed) & 1 != 0
     }
 
     #[inline]
     pub(crate) fn set_changing(&self, changing: bool) {
         self.changing.store(changing.into(), Relaxed);
+    }
+
+    /// Asks long changes to let it have the relation first. The claim ends with the open change.
+    pub fn claim_turn_at(&self, key: RelationKey) {
+        let word = (key.index() as u32 + 1) << 1 | u32::from(self.is_changing());
+        self.changing.swap(word, Relaxed);
+    }
+
+    /// Whether it has made [that claim](Self::claim_turn_at).
+    pub fn claims_turn_at(&self, key: RelationKey) -> bool {
+        self.changing.load(Relaxed) >> 1 == key.index() as u32 + 1
+    }
+
+    /// Ends any claim to a turn. Anybody may.
+    pub fn end_claim(&self) {
+        self.changing.fetch_and(1, Relaxed);
     }
 
     /// The thread that holds the slot's pages, if it has any. One thread can use several slots.

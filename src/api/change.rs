@@ -262,8 +262,14 @@ impl<'b> Change<'b> {
     /// of which it holds a page, modified or not.
     ///
     /// # Errors
-    /// Those of [`Lookups::check`] and [`Change::commit`].
+    /// Those of [`Lookups::check`] and [`Change::commit`]. [`InvalidInput`](ErrorKind::InvalidInput)
+    /// within a long change, whose own commit is the one that counts.
     pub fn commit_if(self, lookups: &Lookups) -> Result<Lsn> {
+        if self.backend.is_long_change() {
+            let message =
+                "a part of a long change takes no lookups; give them to `LongChange::commit_if`";
+            return Err(Error::new(ErrorKind::InvalidInput, message));
+        }
         let run = &self.backend.pool.me.run;
         run.check()?;
         let holds = || lookups.check_steady(&run.segment);

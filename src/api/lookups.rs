@@ -27,7 +27,7 @@ use crate::{Error, ErrorKind, Result, catalog};
 #[derive(Clone, Debug, Default)]
 pub struct Lookups {
     found: Vec<(String, Option<u64>)>,
-    listing: Option<Vec<(String, u64)>>,
+    listings: Vec<Vec<(String, u64)>>,
 }
 
 fn listing_of(relations: &[Relation]) -> Vec<(String, u64)> {
@@ -42,25 +42,31 @@ impl Lookups {
     pub const fn new() -> Self {
         Self {
             found: Vec::new(),
-            listing: None,
+            listings: Vec::new(),
         }
     }
 
-    /// Notes what `name` led to. Only the first note on a name counts.
+    /// Notes what `name` led to.
     pub fn note(&mut self, name: &str, found: Option<&Relation>) {
-        if self.found.iter().all(|(known, _)| known != name) {
-            self.found.push((name.to_owned(), found.map(Relation::id)));
+        let id = found.map(Relation::id);
+        if self
+            .found
+            .iter()
+            .all(|known| (&*known.0, known.1) != (name, id))
+        {
+            self.found.push((name.to_owned(), id));
         }
     }
 
-    /// Notes that these were all the relations that there were. Only the first such note counts.
+    /// Notes that these were all the relations that there were.
     pub fn note_all(&mut self, relations: &[Relation]) {
-        self.listing.get_or_insert_with(|| listing_of(relations));
+        self.listings.push(listing_of(relations));
+        self.listings.dedup();
     }
 
     /// Whether nothing has been noted.
     pub fn is_empty(&self) -> bool {
-        self.found.is_empty() && self.listing.is_none()
+        self.found.is_empty() && self.listings.is_empty()
     }
 
     /// Checks that every name still leads where it did. That may change at once.
@@ -77,7 +83,7 @@ impl Lookups {
             catalog::find_steady(segment, name).map(|key| key.id()) == *id
         };
         let is_complete = |listing: &Vec<_>| *listing == listing_of(&for_users(live(segment)));
-        if self.found.iter().all(holds) && self.listing.as_ref().is_none_or(is_complete) {
+        if self.found.iter().all(holds) && self.listings.iter().all(is_complete) {
             return Ok(());
         }
         let message = "nothing has been changed, because a relation or a map that was looked for has \

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use self_cell::self_cell;
 
-use super::{Backend, Block, Change, PageMut, PageRef};
+use super::{Backend, Block, Change, Lookups, PageMut, PageRef};
 use crate::{Lsn, Result};
 
 type Owner = Rc<dyn AsRef<Backend>>;
@@ -138,6 +138,15 @@ impl OwnedChange {
     /// Those of [`Change::commit`].
     pub fn commit(mut self) -> Result<Lsn> {
         (self.0).with_dependent_mut(|_, change| change.take().expect(UNCOMMITTED).commit())
+    }
+
+    /// [`Change::commit_if`].
+    ///
+    /// # Errors
+    /// Those of [`Change::commit_if`].
+    pub fn commit_if(mut self, lookups: &Lookups) -> Result<Lsn> {
+        (self.0)
+            .with_dependent_mut(|_, change| change.take().expect(UNCOMMITTED).commit_if(lookups))
     }
 }
 

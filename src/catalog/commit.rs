@@ -62,6 +62,7 @@ impl Operation<'_> {
                 return Ok(None);
             }
             let catalog = me.lock(&me.head().catalog.lock, Waiting::Catalog)?;
+            condition.map_or(Ok(()), |holds| holds())?;
             let viewers = self.viewers_of_doomed().filter(|_| !has_kept_doomed);
             match viewers {
                 None => break (catalog, doomed),
@@ -78,7 +79,6 @@ impl Operation<'_> {
             kept.settle(&me.segment, 0);
             (has_kept_doomed, tries) = (self.keep_doomed(kept)?, tries + 1);
         };
-        condition.map_or(Ok(()), |holds| holds())?;
         self.check_names()?;
         self.keep_names_and_sizes(kept)?;
 

@@ -80,11 +80,17 @@ impl<'p> Operation<'p> {
         let is_there = || entry.status() == (key, phase);
         if !self.has_locked(key) {
             let locked_or_gone = || match is_there() {
-                true => entry.lock.try_lock(me.id).then_some(true),
+                true if entry.lock.try_lock(me.id) => Some(true),
+                true => {
+                    me.slot().claim_turn_at(key);
+                    None
+                }
                 false => Some(false),
             };
             let waiting = Waiting::Relation(key.index());
-            if me.wait(waiting, &entry.lock.bell, None, locked_or_gone)? {
+            let locked = me.wait(waiting, &entry.lock.bell, None, locked_or_gone);
+            me.slot().end_claim();
+            if locked? {
                 self.note_locked(key);
             }
         }

@@ -230,6 +230,7 @@ fn await_thaw(me: &SlotHandle, key: RelationKey, fetch: &Fetch<'_>) -> Result<()
     if entry.exists(key) && entry.lock.owner() == Some(me.id) {
         return Ok(());
     }
+    me.slot().claim_turn_at(key);
     let is_live = || entry.status() == (key, Phase::Live);
     let is_abandoned = || entry.shadow().is_some() && entry.lock.owner().is_none();
     loop {

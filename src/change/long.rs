@@ -46,7 +46,8 @@ impl LongState {
             return Err(stale_handle());
         }
         if !keys.is_empty() {
-            operation.give_way_to_changes(&keys);
+            keys.iter()
+                .for_each(|&key| operation.give_way_to_changes(key));
             operation.freeze(&keys)?;
         }
         for key in keys {

@@ -50,7 +50,7 @@ impl Tree {
     /// Names the map in an error that says that it is no more.
     #[cold]
     pub fn as_gone(&self, error: Error) -> Error {
-        if error.kind() != ErrorKind::StaleHandle {
+        if error.kind() != ErrorKind::StaleHandle || error.relation().is_some() {
             return error;
         }
         let name = self.relation.name();

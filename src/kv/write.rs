@@ -87,7 +87,7 @@ impl<'a> Write<'a> {
         // A drop waits for no leaf. A write to one map may count as having come before it, but the
         // rest of a write to several would be seen to come after.
         let rests_on_names = !self.lookups.is_empty() || self.by_map().nth(1).is_some();
-        let lookups = rests_on_names.then_some(self.lookups);
+        let lookups = (rests_on_names && !backend.is_long_change()).then_some(self.lookups);
         change::commit_if(backend, self.durability, lookups, |change| {
             self.attempt(change, &staged)
         })

@@ -63,7 +63,7 @@ pub(super) struct Bases<'a> {
 }
 
 impl<'a> Bases<'a> {
-    pub fn new(store: &'a Store, objects: &'a Objects, done: Vec<Base>) -> Self {
+    pub fn new(store: &'a Store, objects: &'a Objects, done: Vec<Base>, head: &Head) -> Self {
         Self {
             store,
             objects,
@@ -72,7 +72,7 @@ impl<'a> Bases<'a> {
             base_failed: None,
             removal: None,
             next_removal: Some(Instant::now()),
-            clock: WaryClock::new(),
+            clock: WaryClock::after(head.end.time_ns),
         }
     }
 

@@ -1,68 +1,73 @@
 //! Placing a time in a log whose clock has been set back.
 //!
-//! Each step back starts an *era*, within which times only rise. A time may then lie in several eras.
-//! In all but one of them the clock has usually jumped over it, which shows as a far longer stretch
-//! between two stamps.
+//! Each step back starts an *era*, within which times only rise, so a time may lie in several eras.
+//! The step either undoes a jump ahead or is undone by one. That jump shows as a stretch between two
+//! stamps that is at least as long as the step, and a time within it is not where it seems to be.
 
-use std::time::{Duration, SystemTime};
+use std::ops::Range;
+use std::time::SystemTime;
 
-use super::format::{Stamp, time_of};
+use super::format::{Head, Stamp};
 use super::objects::{Listed, Objects, unless_damaged};
 use crate::{Error, ErrorKind, Result};
 
-/// A stretch is taken for a jump if it is this many times as long as another around the same time,
-const JUMP_RATIO: u32 = 10;
-/// where none counts as shorter than this.
-const STRETCH_MIN: Duration = Duration::from_secs(1);
-
-/// Where an era passes a time. At the ends of the archive, that time itself is one end of the stretch.
-struct Passage {
-    era: u64,
-    /// That of the last stamp up to the time, or else of the first after it.
-    lsn: u64,
-    stretch: Duration,
+struct Era<'l> {
+    /// That of its last sound object.
+    head: Head,
+    log: &'l [Listed],
 }
 
 /// The era that `time` means, in `log`, which starts at the oldest base.
 pub(super) fn era_of(objects: &Objects, log: &[Listed], time: SystemTime) -> Result<u64> {
     let eras = split(objects, log)?;
-    let newest = eras.last().map_or(0, |&(end, _)| end.era);
+    let newest = eras.last().map_or(0, |era| era.head.end.era);
     if eras.len() < 2 {
         return Ok(newest);
     }
-    let mut passages = Vec::new();
-    for (index, &(end, log)) in eras.iter().enumerate() {
-        let stamps = stamps_around(objects, log, end, time)?;
-        let (from, to) = match stamps.map(|stamp| stamp.map(|it| time_of(it.time_ns))) {
-            [Some(before), _] if before == time => (time, time),
-            [Some(before), Some(after)] => (before, after),
-            [Some(before), None] if end.era == newest => (before, time),
-            [None, Some(after)] if index == 0 => (time, after),
+    let since_1970 = time.duration_since(SystemTime::UNIX_EPOCH);
+    let time_ns = since_1970.map_or(0, |it| it.as_nanos().try_into().unwrap_or(u64::MAX));
+    let (mut sure, mut choices) = (Vec::new(), Vec::new());
+    for (index, era) in eras.iter().enumerate() {
+        let (next, [before, after]) = (eras.get(index + 1), era.stamps_around(objects, time_ns)?);
+        let stretch = match [before, after].map(|stamp| stamp.map(|it| it.time_ns)) {
+            [Some(before), _] if before == time_ns => time_ns..time_ns,
+            [Some(before), Some(after)] => before..after,
+            [Some(before), None] if next.is_none() => before..time_ns,
+            [None, Some(after)] if index == 0 => time_ns..after,
             _ => continue,
         };
-        passages.push(Passage {
-            era: end.era,
-            lsn: stamps[0].or(stamps[1]).map_or(0, |stamp| stamp.lsn),
-            stretch: to.duration_since(from).unwrap_or_default().max(STRETCH_MIN),
-        });
+        let follows_step = could_undo(&stretch, &era.head.set_back);
+        let precedes_step = next.is_some_and(|next| could_undo(&stretch, &next.head.set_back));
+        sure.extend((!follows_step && !precedes_step).then_some(era.head.end.era));
+        // After a jump, the time is somewhere between that and the step.
+        let earlier = eras[..index].last().filter(|_| follows_step);
+        choices.extend(earlier.map(|earlier| earlier.head.end.lsn));
+        choices.extend(before.map(|stamp| stamp.lsn));
+        choices.extend(precedes_step.then_some(era.head.end.lsn));
     }
-    let shortest = passages.iter().map(|it| it.stretch).min();
-    passages.retain(|it| Some(it.stretch / JUMP_RATIO) < shortest);
-    match &passages[..] {
-        [] => Ok(newest),
-        [only] => Ok(only.era),
-        several => Err(ambiguous(objects, several)),
+    choices.dedup();
+    match sure[..] {
+        [only] => Ok(only),
+        _ if choices.is_empty() => Ok(newest),
+        _ => Err(ambiguous(objects, &choices)),
     }
 }
 
-/// Each era's last stamp and its objects, oldest first.
-fn split<'l>(objects: &Objects, log: &'l [Listed]) -> Result<Vec<(Stamp, &'l [Listed])>> {
+/// Whether `stretch` could hold the jump ahead that goes with the step back over `step`.
+fn could_undo(stretch: &Range<u64>, step: &Range<u64>) -> bool {
+    let length = |times: &Range<u64>| times.end.saturating_sub(times.start);
+    stretch.start < step.end && step.start < stretch.end && length(stretch) >= length(step)
+}
+
+/// The eras, oldest first.
+fn split<'l>(objects: &Objects, log: &'l [Listed]) -> Result<Vec<Era<'l>>> {
     let (mut eras, mut rest) = (Vec::new(), log);
     while let Some((last, earlier)) = rest.split_last() {
         match unless_damaged(objects.log(last.number), &mut Vec::new())? {
             Some(object) => {
                 let start = earlier.partition_point(|it| it.number < object.head.end.era);
-                eras.push((object.head.end, &rest[start..]));
+                let (head, log) = (object.head, &rest[start..]);
+                eras.push(Era { head, log });
                 rest = &rest[..start];
             }
             None => rest = earlier,
@@ -72,32 +77,34 @@ fn split<'l>(objects: &Objects, log: &'l [Listed]) -> Result<Vec<(Stamp, &'l [Li
     Ok(eras)
 }
 
-/// An era's last stamp up to `time`, and its first after that.
-fn stamps_around(
-    objects: &Objects,
-    log: &[Listed],
-    end: Stamp,
-    time: SystemTime,
-) -> Result<[Option<Stamp>; 2]> {
-    let is_after = |stamp: &Stamp| time_of(stamp.time_ns) > time;
-    let Some(index) = objects.first_past(log, |head| is_after(&head.end))? else {
-        return Ok([Some(end), None]);
-    };
-    let object = objects.log(log[index].number)?;
-    let entries = objects.entries(&object)?;
-    let stamps = entries.iter().filter_map(|entry| entry.stamp(&object.head));
-    let (after, before): (Vec<_>, Vec<_>) = stamps.partition(is_after);
-    let before = match (before.last(), log[..index].last()) {
-        (None, Some(previous)) => Some(objects.log(previous.number)?.head.end),
-        (before, _) => before.copied(),
-    };
-    Ok([before, after.first().copied().or(Some(object.head.end))])
+impl Era<'_> {
+    /// Its last stamp up to a time, and its first after that. Damaged objects are passed over, since
+    /// the restore may not need them.
+    fn stamps_around(&self, objects: &Objects, time_ns: u64) -> Result<[Option<Stamp>; 2]> {
+        let is_after = |stamp: &Stamp| stamp.time_ns > time_ns;
+        let (mut rest, mut before) = (self.log, None);
+        while let Some(index) = objects.first_past(rest, |head| is_after(&head.end))? {
+            if let Some(previous) = rest[..index].last() {
+                before = Some(objects.log(previous.number)?.head.end);
+            }
+            if let Some(object) = unless_damaged(objects.log(rest[index].number), &mut Vec::new())?
+            {
+                let entries = object.entries().into_iter().flatten();
+                let stamps = entries.filter_map(|entry| entry.stamp(&object.head));
+                let (later, earlier): (Vec<_>, Vec<_>) = stamps.partition(is_after);
+                let after = later.first().unwrap_or(&object.head.end);
+                return Ok([earlier.last().copied().or(before), Some(*after)]);
+            }
+            rest = &rest[index + 1..];
+        }
+        Ok([Some(self.head.end), None])
+    }
 }
 
-fn ambiguous(objects: &Objects, passages: &[Passage]) -> Error {
-    let choices = Vec::from_iter(passages.iter().map(|it| format!("--until {}", it.lsn)));
+fn ambiguous(objects: &Objects, lsns: &[u64]) -> Error {
+    let choices = Vec::from_iter(lsns.iter().map(|lsn| format!("--until {lsn}")));
     let message = format!(
-        "{} passes that time more than once, because the primary's clock was set back; \
+        "that time has no one place in {}, because the primary's clock was set back; \
          choose by LSN, from the earliest to the latest: {}",
         objects.url(),
         choices.join(" or ")

@@ -42,7 +42,7 @@ fn row<T>(count: u64, mut item: impl FnMut() -> Option<T>) -> Option<Vec<T>> {
     (0..count).map(|_| item()).collect()
 }
 
-pub(super) fn time_of(ns: u64) -> SystemTime {
+fn time_of(ns: u64) -> SystemTime {
     SystemTime::UNIX_EPOCH + Duration::from_nanos(ns)
 }
 
@@ -50,7 +50,7 @@ pub(super) fn time_of(ns: u64) -> SystemTime {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Stamp {
     pub lsn: u64,
-    /// The number of the last object at whose start the clock had been set back, or zero.
+    /// The number of the first object since the clock was last set back.
     pub era: u64,
     pub time_ns: u64,
 }
@@ -98,6 +98,8 @@ pub(super) struct Head {
     pub author: Author,
     /// Where the log has been read to, and the last time that it told.
     pub end: Stamp,
+    /// The times over which the clock stepped back at the start of that stamp's era.
+    pub set_back: Range<u64>,
     /// The last stamp at which the store was whole.
     pub whole: Stamp,
     /// Pages have been copied that are as new as this LSN, so no earlier state is whole.
@@ -131,6 +133,7 @@ impl Head {
         );
         put_words(&mut bytes, &[author.branch, author.run, author.salt]);
         self.end.encode(&mut bytes);
+        put_words(&mut bytes, &[self.set_back.start, self.set_back.end]);
         self.whole.encode(&mut bytes);
         put_words(
             &mut bytes,
@@ -161,6 +164,7 @@ impl Head {
                 salt: fields.u64()?,
             },
             end: Stamp::decode(fields)?,
+            set_back: fields.u64()?..fields.u64()?,
             whole: Stamp::decode(fields)?,
             fuzzy_until: number(fields)?,
             published_below: fields.u64()?,

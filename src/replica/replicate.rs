@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use super::bases::{self, Bases};
-use super::format::{Base, Head};
+use super::format::{Base, Head, Stamp};
 use super::lineage::{self, Kinship};
 use super::objects::{Objects, Row, unless_damaged};
 use super::ship::{Draft, Shipper};
@@ -152,15 +152,22 @@ impl<'a> Writer<'a> {
         let mut author = lineage::author(store)?;
         author.family = witness.map_or(author.family, |head| head.author.family);
         let is_author = last.is_some() && kinship == Some(Kinship::Author);
+        let number = number.unwrap_or(0);
+        // Nothing says how our times stand to those of an archive that has lost its last object.
+        let head = last.unwrap_or(Head {
+            number,
+            end: Stamp {
+                era: number + 1,
+                ..Stamp::default()
+            },
+            ..Head::default()
+        });
         let mut writer = Self {
             store,
             objects,
             shipper: Shipper::new(store, objects, hold?, author),
-            bases: Bases::new(store, objects, bases),
-            head: last.unwrap_or(Head {
-                number: number.unwrap_or(0),
-                ..Head::default()
-            }),
+            bases: Bases::new(store, objects, bases, &head),
+            head,
             head_bytes: log.last().map_or(0, |it| it.bytes),
             listed: Instant::now(),
             confirmed: Instant::now(),

@@ -22,9 +22,11 @@ fn time_of_day() -> Duration {
 }
 
 impl WaryClock {
-    pub fn new() -> Self {
+    /// One that has last read `time_ns`, just now. Zero stands for no reading.
+    pub fn after(time_ns: u64) -> Self {
+        let last = (time_ns > 0).then(|| Duration::from_nanos(time_ns));
         Self {
-            believed: (time_of_day(), Instant::now()),
+            believed: (last.unwrap_or_else(time_of_day), Instant::now()),
             jumped: None,
         }
     }
@@ -70,7 +72,7 @@ mod tests {
 
     #[test]
     fn a_jump_ahead_is_believed_only_once_it_has_stood() {
-        let mut clock = WaryClock::new();
+        let mut clock = WaryClock::after(0);
         let ((time, start), hour) = (clock.believed, DAY / 24);
         let mut read = |passed, error| clock.weigh(time + passed + error, start + passed) - time;
         assert_eq!(read(hour, 1000 * DAY), hour);

@@ -15,8 +15,8 @@ use crate::{LogEvent, LogHold, LogRecord, Lsn, RelationInfo, Result, Store, sys}
 
 /// A log object is closed once it has this much.
 const FULL_BYTES: usize = 4 << 20;
-/// The log's stamps and our own can cross by a little. A time that is further back starts an era.
-const CROSSING_NS: u64 = 1_000_000_000;
+/// A time that is further back than this starts an era.
+const JITTER_NS: u64 = 1_000_000_000;
 
 /// The next log object, while it is being made.
 #[derive(Debug)]
@@ -88,12 +88,13 @@ impl Draft {
     /// Moments are found by bisection, so within an era the time never goes back.
     fn push_time(&mut self, time_ns: u64) {
         let head = &mut self.head;
-        if time_ns >= head.end.time_ns.saturating_sub(CROSSING_NS) {
+        if time_ns >= head.end.time_ns.saturating_sub(JITTER_NS) {
             head.end.time_ns = head.end.time_ns.max(time_ns);
         } else if self.has_stamp {
             (self.ends_era, self.is_caught_up) = (true, false);
             return;
         } else {
+            head.set_back = time_ns..head.end.time_ns;
             (head.end.era, head.end.time_ns) = (head.number, time_ns);
         }
         if head.is_whole() {
@@ -104,13 +105,22 @@ impl Draft {
         self.has_stamp = true;
     }
 
-    /// Adds a record, and returns the relations that it brings in with pages of their own.
-    fn push_record(&mut self, record: LogRecord<'_>) -> Vec<RelationInfo> {
-        self.head.end.lsn = record.lsn().get();
+    /// Adds a record, and returns the relations that it brings in with pages of their own. A stamp up to
+    /// `overtaken` was in the log, and not yet durable, when the archive got a later one.
+    fn push_record(&mut self, record: LogRecord<'_>, overtaken: u64) -> Vec<RelationInfo> {
+        let start = std::mem::replace(&mut self.head.end.lsn, record.lsn().get());
         let mut built = Vec::new();
         match record.0.record {
             Record::Witness { time_ns } => {
-                self.push_time(time_ns);
+                let end = self.head.end;
+                self.push_time(if end.lsn <= overtaken {
+                    time_ns.max(end.time_ns)
+                } else {
+                    time_ns
+                });
+                if self.ends_era {
+                    self.head.end.lsn = start;
+                }
                 return built;
             }
             // Its pages are not logged.
@@ -159,6 +169,8 @@ pub(super) struct Shipper<'a> {
     published: Option<(u64, u64)>,
     /// The last truncation or drop of each relation in the log ahead, and how far that has been read.
     losses: (HashMap<u64, u64>, u64),
+    /// Where the log ended when we last told the time ourselves.
+    overtaken: u64,
 }
 
 impl<'a> Shipper<'a> {
@@ -171,6 +183,7 @@ impl<'a> Shipper<'a> {
             author,
             published,
             losses,
+            overtaken: 0,
         }
     }
 
@@ -183,7 +196,7 @@ impl<'a> Shipper<'a> {
             let (mut built, mut has_stopped, mut fuzzy_until) = (Vec::new(), false, 0);
             let end = self.hold.read(Lsn(draft.head.end.lsn), |record| {
                 (has_records, fuzzy_until) = (true, draft.head.fuzzy_until);
-                built = draft.push_record(record);
+                built = draft.push_record(record, self.overtaken);
                 has_stopped = !built.is_empty() || draft.is_full();
                 if has_stopped {
                     ControlFlow::Break(())
@@ -191,13 +204,16 @@ impl<'a> Shipper<'a> {
                     ControlFlow::Continue(())
                 }
             })?;
-            (draft.head.end.lsn, draft.is_caught_up) = (end.get(), !has_stopped);
+            if !has_stopped {
+                (draft.head.end.lsn, draft.is_caught_up) = (end.get(), true);
+            }
             if !built.is_empty() {
                 self.copy_built(&mut draft, built, fuzzy_until)?;
             }
         }
         if draft.is_caught_up {
             draft.push_time(sys::unix_ns());
+            self.overtaken = self.store.run.head().wal.tail();
         }
         // A restore by time needs a stamp after the last change.
         let owes_stamp =

@@ -1,5 +1,6 @@
 //! Long changes: any number of pages and the catalog, all or nothing.
 
+use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
@@ -282,4 +283,36 @@ fn whoever_waits_for_a_long_change_goes_before_the_next() {
         let served = (100..100 + ROUNDS).filter(goes_first).count() as u64;
         assert!(served > ROUNDS * 3 / 4, "{served} of {ROUNDS}");
     }
+}
+
+#[test]
+fn a_change_that_has_waited_keeps_its_turn_until_it_ends() {
+    const ROUNDS: u64 = 20;
+    let pond = Pond::new("");
+    let (relation, backend) = (numbered(&pond, "r", 1), pond.backend().unwrap());
+    let commits = |_: &u64| {
+        thread::scope(|scope| {
+            let (first, (awake, woken)) =
+                (pond.long_change(&[&relation]).unwrap(), mpsc::channel());
+            let (pond, relation) = (&pond, &relation);
+            scope.spawn(move || {
+                await_wait_for(pond, "a relation lock");
+                drop(first);
+                woken.recv().unwrap();
+                let _next = pond.long_change(&[relation]).unwrap();
+                _ = woken.recv();
+            });
+            let change = backend.change().unwrap();
+            change
+                .page(relation.block(0))
+                .unwrap()
+                .write(0, b"x")
+                .unwrap();
+            awake.send(()).unwrap();
+            thread::sleep(Duration::from_millis(2));
+            change.commit().is_ok()
+        })
+    };
+    let served = (0..ROUNDS).filter(commits).count() as u64;
+    assert!(served > ROUNDS * 3 / 4, "{served} of {ROUNDS}");
 }

@@ -106,3 +106,13 @@ fn a_page_that_was_only_read_must_still_have_its_relation() {
         assert_eq!(written.pages().unwrap(), 0);
     }
 }
+
+#[test]
+fn a_part_of_a_long_change_takes_no_lookups() {
+    let pond = Pond::new("");
+    let long = pond.long_change(&[]).unwrap();
+    refused(
+        long.change().unwrap().commit_if(&Lookups::new()),
+        ErrorKind::InvalidInput,
+    );
+}

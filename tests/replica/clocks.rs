@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use jiff::{SignedDuration, Timestamp};
 
 use crate::common::program::{MILLPOND, Run};
-use crate::common::{Scratch, Signal, preload, wait_until};
+use crate::common::{Scratch, preload};
 
 /// Moves the time of day by the seconds that the file `$CLOCK_ERROR` holds.
 const WRONG_CLOCK: &str = r#"
@@ -94,6 +94,10 @@ fn every_true_time_can_be_restored_after_the_clock_has_been_put_right() {
             primary.assert_restores(times[nth] + minute, values[nth]);
         }
         primary.assert_restores(times[2], values[2]);
+        // Whether that was before the next commit, only the wrong clock could tell.
+        primary
+            .restore(times[1] + minute)
+            .fails(&["clock was set back"]);
         primary.restore(times[0] - minute).fails(&["before"]);
         primary.restore(times[5] + minute).fails(&["after"]);
         assert_eq!(primary.run("archive check URL").json()["ok"], true);
@@ -113,9 +117,43 @@ fn a_time_that_came_twice_is_refused_with_the_lsn_of_each() {
     let message = restore.refuses(1, &["clock was set back"]);
     let lsns = message.split("--until ").skip(1);
     let lsns = Vec::from_iter(lsns.map(|rest| rest.split_whitespace().next().unwrap()));
-    assert_eq!(lsns.len(), 2, "{message}");
+    assert_eq!(lsns.len(), 3, "{message}");
     primary.assert_restores(lsns[0], "the first time");
-    primary.assert_restores(lsns[1], "the second time");
+    primary.assert_restores(lsns[1], "an hour later");
+    primary.assert_restores(lsns[2], "the second time");
+}
+
+#[test]
+fn a_step_that_is_shipped_late_keeps_its_stamps() {
+    let Some(primary) = Primary::new() else {
+        return;
+    };
+    primary.ship(0, "first");
+    for (error, value) in [(YEAR, "ahead"), (HOUR, "put right")] {
+        primary.set_error(error);
+        primary.run("kv put store map key").arg(value).ok();
+        primary.run("stop store").ok();
+    }
+    let last = primary.ship(3 * HOUR, "last");
+    primary.assert_restores(last - SignedDuration::from_hours(1), "put right");
+}
+
+#[test]
+fn damage_to_an_era_spares_the_moments_that_do_not_need_it() {
+    let Some(primary) = Primary::new() else {
+        return;
+    };
+    let first = primary.ship(0, "first");
+    primary.ship(HOUR, "ahead");
+    let second = primary.ship(60, "second");
+    primary.ship(120, "third");
+    let log = primary.scratch.path().join("vault/log").read_dir().unwrap();
+    let last = log.map(|it| it.unwrap().path()).max().unwrap();
+    std::fs::write(last, "damaged").unwrap();
+    primary.set_error(2 * HOUR);
+    primary.run("replicate store URL --once --take-over").ok();
+    primary.assert_restores(first, "first");
+    primary.assert_restores(second, "second");
 }
 
 #[test]
@@ -126,17 +164,9 @@ fn a_jump_ahead_removes_nothing_that_is_retained() {
     let oldest = primary.ship(0, "oldest");
     primary.ship(48 * HOUR, "in a second base");
     assert_eq!(primary.bases(), 2);
-    let replicator = primary.run("replicate store URL --interval 20ms").spawn();
-    wait_until("the replicator has shipped", || {
-        primary.run("kv put store map key newer").ok();
-        let last = primary.run("archive list URL").json()["last"]["lsn"].as_u64();
-        std::thread::sleep(std::time::Duration::from_millis(100));
-        primary.run("archive list URL").json()["last"]["lsn"].as_u64() > last
-    });
     primary.set_error(5 * YEAR);
     primary.run("kv put store map key newest").ok();
-    wait_until("the jump has made a base due", || primary.bases() == 3);
-    replicator.signal(Signal::SIGTERM);
-    replicator.ends(0, &[]);
+    primary.run("replicate store URL --once").ok();
+    assert_eq!(primary.bases(), 3);
     primary.assert_restores(oldest, "oldest");
 }

@@ -5,7 +5,7 @@
 //! renames, clears or drops a map, it turns *exclusive*: it takes its maps in a long change, checks
 //! once that what it has read still stands, and from then on works in that change.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::reads::{Expected, Reads};
 use super::writes::{self, Buffer, Recent, Run};
@@ -45,6 +45,8 @@ pub(super) struct State {
     /// By their roots, and so in the lock order.
     maps: BTreeMap<Block, Used>,
     names: Lookups,
+    /// The ids of the maps that it has created, renamed or dropped.
+    altered: BTreeSet<u64>,
     recent: Recent,
     buffered_writes: usize,
     buffered_bytes: usize,
@@ -86,6 +88,7 @@ impl State {
             mode,
             maps: BTreeMap::new(),
             names: Lookups::new(),
+            altered: BTreeSet::new(),
             recent: Recent::default(),
             buffered_writes: 0,
             buffered_bytes: 0,
@@ -279,22 +282,40 @@ impl State {
             Err(error) if error.kind() != ErrorKind::NotFound => return outside,
             found => self.names.note(name, found.as_ref().ok()),
         }
-        match &self.mode {
-            Mode::Optimistic(_) => outside,
-            Mode::Exclusive(long) => self.if_names_hold(long.relation(name)),
-        }
+        let Mode::Exclusive(long) = &self.mode else {
+            return outside;
+        };
+        // Only what has been noted may be passed on, apart from our own doing.
+        let inside = long.relation(name);
+        let is_ours = [&inside, &outside]
+            .into_iter()
+            .flatten()
+            .any(|it| self.has_altered(it));
+        self.if_names_hold(if is_ours { inside } else { outside })
     }
 
     /// Every relation, as the transaction sees them.
     pub fn list(&mut self) -> Result<Vec<Relation>> {
-        self.names.note_all(&match &self.mode {
+        let mut relations = match &self.mode {
             Mode::Optimistic(view) => view.relations()?,
             Mode::Exclusive(_) => self.store.relations()?,
-        });
-        match &self.mode {
-            Mode::Optimistic(view) => view.relations(),
-            Mode::Exclusive(long) => self.if_names_hold(long.relations()),
-        }
+        };
+        self.names.note_all(&relations);
+        let Mode::Exclusive(long) = &self.mode else {
+            return Ok(relations);
+        };
+        relations.retain(|it| !self.has_altered(it));
+        relations.extend(
+            long.relations()?
+                .into_iter()
+                .filter(|it| self.has_altered(it)),
+        );
+        relations.sort_unstable_by(|a, b| a.name().cmp(b.name()));
+        self.if_names_hold(Ok(relations))
+    }
+
+    fn has_altered(&self, relation: &Relation) -> bool {
+        self.altered.contains(&relation.id())
     }
 
     /// Without a view, whatever is found is as of now. That agrees with the maps that have been
@@ -304,14 +325,16 @@ impl State {
     }
 
     pub fn create(&mut self, name: &str) -> Result<Tree> {
-        long::create(self.turn_exclusive()?, name)
+        let tree = long::create(self.turn_exclusive()?, name)?;
+        self.altered.insert(tree.relation.id());
+        Ok(tree)
     }
 
     pub fn rename(&mut self, tree: &Tree, name: &str) -> Result<()> {
         self.enter(tree)?;
-        self.turn_exclusive()?
-            .rename(&tree.relation, name)
-            .map(drop)
+        self.turn_exclusive()?.rename(&tree.relation, name)?;
+        self.altered.insert(tree.relation.id());
+        Ok(())
     }
 
     pub fn clear(&mut self, tree: &Tree) -> Result<()> {
@@ -321,6 +344,7 @@ impl State {
     pub fn remove(&mut self, tree: &Tree) -> Result<()> {
         self.discard(tree)?.drop_relation(&tree.relation)?;
         self.maps.remove(&tree.root);
+        self.altered.insert(tree.relation.id());
         Ok(())
     }
 
@@ -435,7 +459,8 @@ impl State {
         for used in self.maps.values_mut() {
             used.run.apply(self.mode.long(), &used.tree)?;
         }
-        Ok(())
+        // The commit checks them too, but only after its syncs.
+        self.names.check(&self.store)
     }
 }
 
