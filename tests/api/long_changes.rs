@@ -289,28 +289,29 @@ fn whoever_waits_for_a_long_change_goes_before_the_next() {
 fn a_change_that_has_waited_keeps_its_turn_until_it_ends() {
     const ROUNDS: u64 = 20;
     let pond = Pond::new("");
-    let (relation, backend) = (numbered(&pond, "r", 1), pond.backend().unwrap());
+    let relation = numbered(&pond, "r", 1);
+    let write_slowly = |awake: mpsc::Sender<()>| {
+        let backend = pond.backend().unwrap();
+        let change = backend.change().unwrap();
+        change
+            .page(relation.block(0))
+            .unwrap()
+            .write(0, b"x")
+            .unwrap();
+        awake.send(()).unwrap();
+        thread::sleep(Duration::from_millis(2));
+        change.commit().is_ok()
+    };
     let commits = |_: &u64| {
         thread::scope(|scope| {
             let (first, (awake, woken)) =
                 (pond.long_change(&[&relation]).unwrap(), mpsc::channel());
-            let (pond, relation) = (&pond, &relation);
-            scope.spawn(move || {
-                await_wait_for(pond, "a relation lock");
-                drop(first);
-                woken.recv().unwrap();
-                let _next = pond.long_change(&[relation]).unwrap();
-                _ = woken.recv();
-            });
-            let change = backend.change().unwrap();
-            change
-                .page(relation.block(0))
-                .unwrap()
-                .write(0, b"x")
-                .unwrap();
-            awake.send(()).unwrap();
-            thread::sleep(Duration::from_millis(2));
-            change.commit().is_ok()
+            let writer = scope.spawn(|| write_slowly(awake));
+            await_wait_for(&pond, "a relation lock");
+            drop(first);
+            woken.recv().unwrap();
+            let _next = pond.long_change(&[&relation]).unwrap();
+            writer.join().unwrap()
         })
     };
     let served = (0..ROUNDS).filter(commits).count() as u64;

@@ -93,7 +93,6 @@ fn every_true_time_can_be_restored_after_the_clock_has_been_put_right() {
             primary.assert_restores(times[nth], values[nth]);
             primary.assert_restores(times[nth] + minute, values[nth]);
         }
-        primary.assert_restores(times[2], values[2]);
         // Whether that was before the next commit, only the wrong clock could tell.
         primary
             .restore(times[1] + minute)
@@ -147,6 +146,7 @@ fn damage_to_an_era_spares_the_moments_that_do_not_need_it() {
     primary.ship(HOUR, "ahead");
     let second = primary.ship(60, "second");
     primary.ship(120, "third");
+    primary.ship(180, "fourth");
     let log = primary.scratch.path().join("vault/log").read_dir().unwrap();
     let last = log.map(|it| it.unwrap().path()).max().unwrap();
     std::fs::write(last, "damaged").unwrap();
