@@ -41,9 +41,9 @@ pub(super) fn era_of(objects: &Objects, log: &[Listed], time: SystemTime) -> Res
         sure.extend((!follows_step && !precedes_step).then_some(era.head.end.era));
         // After a jump, the time is somewhere between that and the step.
         let earlier = eras[..index].last().filter(|_| follows_step);
-        choices.extend(earlier.map(|earlier| earlier.head.end.lsn));
+        choices.extend(earlier.map(|earlier| earlier.head.whole.lsn));
         choices.extend(before.map(|stamp| stamp.lsn));
-        choices.extend(precedes_step.then_some(era.head.end.lsn));
+        choices.extend(precedes_step.then_some(era.head.whole.lsn));
     }
     choices.dedup();
     match sure[..] {
@@ -85,7 +85,7 @@ impl Era<'_> {
         let (mut rest, mut before) = (self.log, None);
         while let Some(index) = objects.first_past(rest, |head| is_after(&head.end))? {
             if let Some(previous) = rest[..index].last() {
-                before = Some(objects.log(previous.number)?.head.end);
+                before = Some(last_stamp(&objects.log(previous.number)?.head));
             }
             if let Some(object) = unless_damaged(objects.log(rest[index].number), &mut Vec::new())?
             {
@@ -97,7 +97,15 @@ impl Era<'_> {
             }
             rest = &rest[index + 1..];
         }
-        Ok([Some(self.head.end), None])
+        Ok([Some(last_stamp(&self.head)), None])
+    }
+}
+
+/// The log may go on past its last stamp, with commits that came later.
+fn last_stamp(head: &Head) -> Stamp {
+    Stamp {
+        lsn: head.whole.lsn,
+        ..head.end
     }
 }
 
