@@ -18,10 +18,13 @@ pub fn kill_group(dir: impl AsRef<Path>) {
         return;
     };
     wait_until("the killed group is gone", || {
-        let pids = group_pids(&dir);
-        // Stopped first, so that none of them sees another die and repairs or restarts it.
+        let mut pids = group_pids(&dir);
+        let all = pids.clone();
+        pids.sort_by_cached_key(|&pid| parent(pid).is_some_and(|parent| all.contains(&parent)));
+        // Stopped first, so that none of them sees another die and repairs or restarts it. Children
+        // die before their parents, since the kernel continues a stopped process group that is orphaned.
         for blow in [Signal::SIGSTOP, Signal::SIGKILL] {
-            pids.iter().for_each(|&pid| signal(pid, blow));
+            pids.iter().rev().for_each(|&pid| signal(pid, blow));
         }
         pids.is_empty() && (has_open(std::process::id(), &dir) || !is_locked(&dir))
     });
@@ -69,8 +72,17 @@ pub fn is_stopped(pid: u32) -> bool {
 }
 
 fn state(pid: u32) -> Option<char> {
+    stat_field(pid, 0)
+}
+
+fn parent(pid: u32) -> Option<u32> {
+    stat_field(pid, 1)
+}
+
+/// Counts from the field after the process's name.
+fn stat_field<T: std::str::FromStr>(pid: u32, nth: usize) -> Option<T> {
     let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
-    stat.rsplit_once(") ")?.1.chars().next()
+    stat.rsplit_once(") ")?.1.split(' ').nth(nth)?.parse().ok()
 }
 
 fn has_open(pid: u32, file: &Path) -> bool {

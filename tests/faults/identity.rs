@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::path::Path;
 use std::process::Command;
 
-use millpond::{ErrorKind, Restore, Store};
+use millpond::{ErrorKind, Restore, Role, Store};
 use nix::fcntl::{FcntlArg, fcntl};
 
 use crate::common::pond::*;
@@ -75,10 +75,14 @@ fn a_straggler_that_the_lock_file_has_forgotten_keeps_others_out_until_it_sees_t
 
 #[test]
 fn a_waiter_ends_a_run_that_has_lost_its_segment_and_its_roles() {
-    let old = Pond::new("wal_flush_delay=10s");
+    let old = Pond::new("wal_flush_delay=10s lazy_roles=off");
     let _idle = Store::open(old.dir()).unwrap();
     let block = numbered(&old, "r", 1).block(0);
     put(&old.backend().unwrap(), block, 7).unwrap();
+    // A role that was just being started would be missed by the kill, and bring the others back.
+    for &role in Role::ALL.iter().filter(|&&role| role != Role::Backend) {
+        pid_of(old.dir(), role);
+    }
     kill_group(old.dir());
     fs::remove_file(&segments(old.dir())[0]).unwrap();
     refused(old.checkpoint(), ErrorKind::Stopped);
