@@ -3,11 +3,11 @@
 use std::time::{Duration, Instant};
 
 use super::copy::{Survey, Uploaded, upload};
-use super::format::{Base, Head, Stamp};
+use super::format::{Base, Head, PageCopy, Stamp};
 use super::in_flight::Background;
-use super::objects::{Listed, Objects, Row, unless_damaged};
-use super::retention::{self, WaryClock};
-use crate::{Error, ErrorKind, Result, Store};
+use super::objects::{Listed, ListedPart, Objects, Row, unless_damaged};
+use super::retention::{self, Age};
+use crate::{Error, ErrorKind, Result, Store, sys};
 
 /// A restore replays no more log than that of this long, or of the retention if that is shorter.
 const BASE_AGE_MAX: Duration = Duration::from_secs(24 * 3600);
@@ -34,10 +34,17 @@ pub(super) fn read_all(
 
 /// Whether the archive still has every part of `base`.
 pub(super) fn has_all_parts(objects: &Objects, base: &Base) -> Result<bool> {
-    let (number, copy) = (base.start.number, &base.copy);
-    let mut parts = objects.list_parts(Row::Base, number)?;
-    parts.retain(|it| (it.number, it.copy) == (number, copy.id) && it.part < copy.parts);
-    Ok(parts.len() as u64 == copy.parts)
+    let listed = objects.list_parts(Row::Base, base.start.number)?;
+    Ok(parts_present(base.start.number, &base.copy, &listed) == base.copy.parts)
+}
+
+/// How many parts of the copy in the object `number` come before the first that `listed` lacks.
+pub(super) fn parts_present(number: u64, copy: &PageCopy, listed: &[ListedPart]) -> u64 {
+    let is_listed = |&part: &u64| {
+        (listed.binary_search_by_key(&(number, copy.id, part), ListedPart::key)).is_ok()
+    };
+    // The count is not trusted, so the search ends there.
+    (0..copy.parts).take_while(is_listed).count() as u64
 }
 
 /// A base that is not in the archive yet.
@@ -52,35 +59,32 @@ struct Unfinished {
 pub(super) struct Bases<'a> {
     store: &'a Store,
     objects: &'a Objects,
-    /// Oldest first.
-    done: Vec<Base>,
+    /// Oldest first, each with when this process learnt of it.
+    done: Vec<(Base, Instant)>,
     unfinished: Option<Unfinished>,
     base_failed: Option<Instant>,
     removal: Option<Background<()>>,
     /// When to look for litter, whether or not a base has expired.
     next_removal: Option<Instant>,
-    clock: WaryClock,
 }
 
 impl<'a> Bases<'a> {
-    pub fn new(store: &'a Store, objects: &'a Objects, done: Vec<Base>, head: &Head) -> Self {
+    pub fn new(store: &'a Store, objects: &'a Objects, done: Vec<Base>) -> Self {
         Self {
             store,
             objects,
-            done,
+            done: Vec::from_iter(done.into_iter().map(|base| (base, Instant::now()))),
             unfinished: None,
             base_failed: None,
             removal: None,
             next_removal: Some(Instant::now()),
-            clock: WaryClock::after(head.end.time_ns),
         }
     }
 
     /// The newest base that the log up to `head` continues.
     pub fn newest(&self, head: &Head) -> Option<&Base> {
-        self.done
-            .last()
-            .filter(|base| base.start.epoch == head.epoch)
+        let (base, _) = self.done.last()?;
+        (base.start.epoch == head.epoch).then_some(base)
     }
 
     pub fn is_busy(&self) -> bool {
@@ -141,7 +145,7 @@ impl<'a> Bases<'a> {
         let has_another = self
             .done
             .last()
-            .is_some_and(|it| it.start.epoch == base.start.epoch);
+            .is_some_and(|(it, _)| it.start.epoch == base.start.epoch);
         match base.uploader.take_result(waits) {
             // A damaged page must not end the backup that could bring it back.
             Some(Err(error)) if has_another && error.kind() == ErrorKind::Damaged => {
@@ -189,15 +193,19 @@ impl<'a> Bases<'a> {
             self.objects.url()
         );
         base.copy.catalog = None;
-        self.done.push(base);
+        self.done.push((base, Instant::now()));
         self.next_removal = Some(Instant::now());
         Ok(())
     }
 
     /// The place in `done` of the base that the oldest moment to retain needs, if any is that old.
-    fn oldest_needed(&mut self) -> Option<usize> {
-        let times = (self.done.iter()).map(|base| Duration::from_nanos(base.first.time_ns));
-        retention::oldest_needed(times, self.clock.now(), self.objects.remote.retain)
+    fn oldest_needed(&self) -> Option<usize> {
+        let ages = Vec::from_iter(self.done.iter().map(|(base, learnt)| Age {
+            made: Duration::from_nanos(base.first.time_ns),
+            known_for: learnt.elapsed(),
+        }));
+        let now = Duration::from_nanos(sys::unix_ns());
+        retention::oldest_needed(&ages, now, self.objects.remote.retain)
     }
 
     /// Takes the outcome of the last removal. A failure there only costs space.
@@ -215,7 +223,7 @@ impl<'a> Bases<'a> {
         }
     }
 
-    pub fn is_removal_due(&mut self) -> bool {
+    pub fn is_removal_due(&self) -> bool {
         let is_time = self.next_removal.is_some_and(|time| time <= Instant::now());
         let has_expired = self.oldest_needed().is_some_and(|index| index > 0);
         (is_time || has_expired) && !self.is_busy() && self.removal.is_none()
@@ -225,7 +233,7 @@ impl<'a> Bases<'a> {
     pub fn start_removal(&mut self, head: &Head) -> Result<()> {
         // While no sound base is old enough, a damaged one and its log may yet be needed.
         let needed = self.oldest_needed();
-        let first = needed.map_or(0, |index| self.done[index].start.number);
+        let first = needed.map_or(0, |index| self.done[index].0.start.number);
         self.done.drain(..needed.unwrap_or(0));
         let last = head.number;
         self.removal = Some(Background::start(self.objects, move |objects| {

@@ -139,13 +139,7 @@ impl Checker<'_> {
     ) -> Result<()> {
         let objects = self.objects;
         let name = |part| row.part_name(number, copy.id, part);
-        let is_listed = |part: &u64| {
-            listed
-                .binary_search_by_key(&(number, copy.id, *part), ListedPart::key)
-                .is_ok()
-        };
-        // The count is not trusted, so the search ends at the first that is missing.
-        let present = (0..copy.parts).take_while(is_listed).count() as u64;
+        let present = bases::parts_present(number, copy, listed);
         if present < copy.parts {
             self.damage
                 .push(objects.damage(&name(present), "is missing"));

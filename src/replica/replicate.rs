@@ -166,7 +166,7 @@ impl<'a> Writer<'a> {
             store,
             objects,
             shipper: Shipper::new(store, objects, hold?, author),
-            bases: Bases::new(store, objects, bases, &head),
+            bases: Bases::new(store, objects, bases),
             head,
             head_bytes: log.last().map_or(0, |it| it.bytes),
             listed: Instant::now(),

@@ -1,67 +1,31 @@
-//! Which bases are past the retention, by a clock that may be wrong for a while.
+//! Which bases are past the retention, by a clock that may have jumped ahead.
+//!
+//! To a replicator that was not running, a jump looks like a pause between two bases. So the longest
+//! such interval does not count towards an age, unless a steady clock has seen it pass.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use crate::sys;
-
-/// The clock has jumped if it is this far ahead of the time that has passed.
-const JUMP: Duration = Duration::from_secs(60);
-/// How long a jump ahead must stand before anything is removed because of it.
-const BELIEVED_AFTER: Duration = Duration::from_secs(24 * 3600);
-
-/// The time of day, which does not follow a jump ahead until that has stood for long.
-#[derive(Debug)]
-pub(super) struct WaryClock {
-    /// The last reading that was believed, and when it was taken.
-    believed: (Duration, Instant),
-    jumped: Option<Instant>,
+/// What is known of a base's age.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Age {
+    /// When it was made, by the time of day.
+    pub made: Duration,
+    /// For how long this process has known it, by a steady clock.
+    pub known_for: Duration,
 }
 
-fn time_of_day() -> Duration {
-    Duration::from_nanos(sys::unix_ns())
-}
-
-impl WaryClock {
-    /// One that has last read `time_ns`, just now. Zero stands for no reading.
-    pub fn after(time_ns: u64) -> Self {
-        let last = (time_ns > 0).then(|| Duration::from_nanos(time_ns));
-        Self {
-            believed: (last.unwrap_or_else(time_of_day), Instant::now()),
-            jumped: None,
-        }
-    }
-
-    /// The time since 1970.
-    pub fn now(&mut self) -> Duration {
-        self.weigh(time_of_day(), Instant::now())
-    }
-
-    fn weigh(&mut self, reading: Duration, now: Instant) -> Duration {
-        let expected = self.believed.0 + (now - self.believed.1);
-        if reading > expected + JUMP && now - *self.jumped.get_or_insert(now) < BELIEVED_AFTER {
-            return expected;
-        }
-        (self.believed, self.jumped) = ((reading, now), None);
-        reading
-    }
-}
-
-/// The place of the base that the oldest moment to retain needs, if any is that old. `times` are those
-/// of the bases, in the order in which they were made.
-pub(super) fn oldest_needed(
-    times: impl Iterator<Item = Duration>,
-    now: Duration,
-    retain: Duration,
-) -> Option<usize> {
-    let (mut latest, mut needed) = (Duration::ZERO, None);
-    for (index, time) in times.enumerate() {
-        // A time that is yet to come, or is before that of an earlier base, says nothing of its age.
-        if (latest..=now).contains(&time) {
-            latest = time;
-            needed = (now - time >= retain).then_some(index).or(needed);
-        }
-    }
-    needed
+/// The place of the base that the oldest moment to retain needs, if any is that old. `bases` are in the
+/// order in which they were made.
+pub(super) fn oldest_needed(bases: &[Age], now: Duration, retain: Duration) -> Option<usize> {
+    let (mut next, mut longest) = (now, Duration::ZERO);
+    (0..bases.len()).rev().find(|&index| {
+        let Age { made, known_for } = bases[index];
+        (next, longest) = (made, longest.max(next.saturating_sub(made)));
+        let is_old = now.saturating_sub(made).saturating_sub(longest) >= retain;
+        // After a step back, the clock may have been behind, and later have jumped twice.
+        let follows_step = || bases[..index].last().is_some_and(|it| it.made > made);
+        known_for >= retain || is_old && !follows_step()
+    })
 }
 
 #[cfg(test)]
@@ -70,25 +34,39 @@ mod tests {
 
     const DAY: Duration = Duration::from_secs(24 * 3600);
 
-    #[test]
-    fn a_jump_ahead_is_believed_only_once_it_has_stood() {
-        let mut clock = WaryClock::after(0);
-        let ((time, start), hour) = (clock.believed, DAY / 24);
-        let mut read = |passed, error| clock.weigh(time + passed + error, start + passed) - time;
-        assert_eq!(read(hour, 1000 * DAY), hour);
-        assert_eq!(read(2 * hour, Duration::ZERO), 2 * hour);
-        assert_eq!(read(2 * DAY, 30 * DAY), 2 * DAY);
-        assert_eq!(read(3 * DAY - hour, 30 * DAY), 3 * DAY - hour);
-        assert_eq!(read(3 * DAY, 30 * DAY), 33 * DAY);
+    fn needed(days: &[u32], now: u32, days_running: u32) -> Option<usize> {
+        let age = |&day: &u32| Age {
+            made: day * DAY,
+            known_for: days_running * DAY,
+        };
+        oldest_needed(&Vec::from_iter(days.iter().map(age)), now * DAY, 3 * DAY)
     }
 
     #[test]
-    fn a_base_with_a_wrong_time_neither_hastens_nor_stops_removal() {
-        let needed =
-            |days: &[u32]| oldest_needed(days.iter().map(|&it| it * DAY), 100 * DAY, 7 * DAY);
-        assert_eq!(needed(&[94, 99]), None);
-        assert_eq!(needed(&[91, 92, 93, 94]), Some(2));
-        assert_eq!(needed(&[92, 0, 99]), Some(0));
-        assert_eq!(needed(&[90, 5000, 92, 99]), Some(2));
+    fn a_replicator_that_has_just_started_keeps_one_base_more() {
+        assert_eq!(needed(&[97, 98, 99], 100, 0), None);
+        assert_eq!(needed(&[94, 95, 96, 97, 98, 99], 100, 0), Some(2));
+        assert_eq!(needed(&[10, 40, 70, 100], 100, 0), Some(1));
+    }
+
+    #[test]
+    fn one_that_runs_on_needs_no_later_base() {
+        assert_eq!(needed(&[10, 11], 100, 2), None);
+        assert_eq!(needed(&[10, 11], 100, 3), Some(1));
+    }
+
+    #[test]
+    fn a_wrong_clock_hastens_nothing() {
+        assert_eq!(needed(&[98, 99, 100], 5000, 0), None);
+        assert_eq!(needed(&[98, 99, 5000], 5000, 0), None);
+        assert_eq!(needed(&[98, 99, 5000, 5001], 5001, 0), None);
+        assert_eq!(needed(&[98, 99, 5000, 99, 9000], 9000, 0), None);
+        assert_eq!(needed(&[98, 99, 0, 99, 5000], 5000, 0), None);
+    }
+
+    #[test]
+    fn nor_does_it_stop_removal_for_good() {
+        assert_eq!(needed(&[90, 5000, 92, 94, 97, 100], 100, 0), Some(3));
+        assert_eq!(needed(&[90, 0, 92, 94, 97, 100], 100, 0), Some(3));
     }
 }

@@ -165,8 +165,21 @@ fn a_jump_ahead_removes_nothing_that_is_retained() {
     primary.ship(48 * HOUR, "in a second base");
     assert_eq!(primary.bases(), 2);
     primary.set_error(5 * YEAR);
-    primary.run("kv put store map key newest").ok();
-    primary.run("replicate store URL --once").ok();
-    assert_eq!(primary.bases(), 3);
+    for value in ["newer", "newest"] {
+        primary.run("kv put store map key").arg(value).ok();
+        primary.run("replicate store URL --once").ok();
+        assert_eq!(primary.bases(), 3);
+    }
     primary.assert_restores(oldest, "oldest");
+
+    // Time that passes by the new clock counts.
+    for days in [4, 8] {
+        primary.set_error(5 * YEAR + days * 24 * HOUR);
+        primary
+            .run("kv put store map key")
+            .arg(days.to_string())
+            .ok();
+        primary.run("replicate store URL --once").ok();
+    }
+    primary.restore(oldest).fails(&["before"]);
 }
