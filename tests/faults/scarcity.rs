@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs, thread};
 
-use millpond::{ErrorKind, Options, Store};
+use millpond::{ErrorKind, Options, Role, Store};
 use nix::sys::statfs::{OVERLAYFS_SUPER_MAGIC, statfs};
 
 use crate::common::mounts::{ballast, run, with_private_mounts};
@@ -84,7 +84,12 @@ fn a_pool_gives_way_when_dev_shm_fills() {
         let store = Store::temporary().unwrap();
         press(&store);
         assert!((16 * MIB..32 * MIB).contains(&memory(&store)));
+        // The ballast would otherwise take what the pool gives back while it is being written.
+        let bgwriter = pid_of(store.path(), Role::Bgwriter);
+        signal(bgwriter, Signal::SIGSTOP);
+        wait_until("the bgwriter has stopped", || is_stopped(bgwriter));
         let _ballast = ballast("/dev/shm".as_ref(), 0);
+        signal(bgwriter, Signal::SIGCONT);
         wait_until("it has shrunk", || memory(&store) < 12 * MIB);
         numbered(&store, "r", 3000);
         assert_sound(&store);
