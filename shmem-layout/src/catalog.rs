@@ -17,6 +17,8 @@ use crate::{ForkState, OwnerLock, Phase, RelationEntry, RelationKey, SlotId, Tag
 pub struct Catalog {
     /// Held to reserve an entry, to log and carry out an operation, and to open a view.
     pub lock: OwnerLock,
+    /// Held by a long change that keeps other operations from starting. It protects no data.
+    pub gate: OwnerLock,
     /// The id of the next relation.
     next_id: AtomicU64,
     /// Counts drops, so that processes know when to close files.

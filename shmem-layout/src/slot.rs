@@ -82,6 +82,8 @@ pub enum Waiting {
     WalFlush,
     /// The catalog's lock.
     Catalog,
+    /// The catalog's gate.
+    Gate,
     /// A checkpoint.
     Checkpoint,
     /// Any frame that can be evicted.
@@ -317,6 +319,7 @@ impl Slot {
             Some(Waiting::WalInsert) => (7, 0),
             Some(Waiting::WalFlush) => (8, 0),
             Some(Waiting::Catalog) => (9, 0),
+            Some(Waiting::Gate) => (17, 0),
             Some(Waiting::Checkpoint) => (10, 0),
             Some(Waiting::FreeFrame) => (11, 0),
             Some(Waiting::Resize) => (16, 0),
@@ -344,6 +347,7 @@ impl Slot {
             7 => Waiting::WalInsert,
             8 => Waiting::WalFlush,
             9 => Waiting::Catalog,
+            17 => Waiting::Gate,
             10 => Waiting::Checkpoint,
             11 => Waiting::FreeFrame,
             16 => Waiting::Resize,

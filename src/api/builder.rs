@@ -40,7 +40,7 @@ impl Builder {
         store.run.check_writable()?;
         let pool = PoolHandle::new(SlotHandle::utility(&store.run)?);
         await_wal_room(&pool.me, None)?;
-        let operation = Operation::begin(&pool);
+        let operation = Operation::begin_at_gate(&pool)?;
         let reserved = match replaced {
             None => operation.plan_creation(name),
             Some(_) => operation.plan_creation_over(name),

@@ -24,9 +24,13 @@ pub(super) fn not_found(name: &str) -> Error {
 
 /// Those that users are shown, by name.
 pub(super) fn for_users(mut relations: Vec<Relation>) -> Vec<Relation> {
-    relations.retain(|relation| relation.name() != FOLLOWER_RELATION);
+    relations.retain(is_for_users);
     relations.sort_unstable_by(|a, b| a.name().cmp(b.name()));
     relations
+}
+
+pub(super) fn is_for_users(relation: &Relation) -> bool {
+    relation.name() != FOLLOWER_RELATION
 }
 
 impl Backend {

@@ -57,18 +57,26 @@ impl Store {
         self.begin_long_change(relations)
     }
 
+    /// [`Self::long_change`], for one that keeps losing its [names](Lookups). Until it ends, other
+    /// threads wait before they start a long change, or create, resize, rename or drop a relation.
+    ///
+    /// Those that have started go on, so it still commits with [`LongChange::commit_if`]. If that
+    /// fails, the next call is served before those who wait.
+    ///
+    /// # Errors
+    /// Those of [`Self::long_change`].
+    pub fn long_change_alone(&self, relations: &[&Relation]) -> Result<LongChange> {
+        self.run.check_writable()?;
+        let backend = self.lend_for(Loan::LongChange)?;
+        Operation::begin_alone(&backend.pool)?;
+        LongChange::taking(backend, relations)
+    }
+
     /// [`Self::long_change`], for a caller who has seen to it that the store may be changed.
     pub(crate) fn begin_long_change(&self, relations: &[&Relation]) -> Result<LongChange> {
-        let mut backend = self.lend_for(Loan::LongChange)?;
-        Operation::begin(&backend.pool);
-        backend.backend_mut().lens = Lens::Long(LongState::default());
-        let long = LongChange { backend };
-        let keys = relations
-            .iter()
-            .map(|relation| long.tag_of(relation).map(Tag::key));
-        long.state()
-            .take(long.operation(), keys.collect::<Result<_>>()?)?;
-        Ok(long)
+        let backend = self.lend_for(Loan::LongChange)?;
+        Operation::begin_at_gate(&backend.pool)?;
+        LongChange::taking(backend, relations)
     }
 }
 
@@ -83,6 +91,18 @@ impl Backend {
 }
 
 impl LongChange {
+    /// `backend` has begun an operation.
+    fn taking(mut backend: Lease, relations: &[&Relation]) -> Result<Self> {
+        backend.backend_mut().lens = Lens::Long(LongState::default());
+        let long = LongChange { backend };
+        let keys = relations
+            .iter()
+            .map(|relation| long.tag_of(relation).map(Tag::key));
+        long.state()
+            .take(long.operation(), keys.collect::<Result<_>>()?)?;
+        Ok(long)
+    }
+
     pub(super) fn state(&self) -> &LongState {
         match &self.lens {
             Lens::Long(state) => state,

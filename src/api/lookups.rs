@@ -2,7 +2,7 @@
 
 use shmem_layout::Segment;
 
-use super::lens::for_users;
+use super::lens::is_for_users;
 use super::{Relation, Store};
 use crate::{Error, ErrorKind, Result, catalog};
 
@@ -32,7 +32,7 @@ pub struct Lookups {
 
 fn listing_of(relations: &[Relation]) -> Vec<(String, u64)> {
     let listed = |relation: &Relation| (relation.name().to_owned(), relation.id());
-    let mut listing = Vec::from_iter(relations.iter().map(listed));
+    let mut listing = Vec::from_iter(relations.iter().filter(|it| is_for_users(it)).map(listed));
     listing.sort_unstable();
     listing
 }
@@ -82,7 +82,7 @@ impl Lookups {
         let holds = |(name, id): &(String, Option<u64>)| {
             catalog::find_steady(segment, name).map(|key| key.id()) == *id
         };
-        let is_complete = |listing: &Vec<_>| *listing == listing_of(&for_users(live(segment)));
+        let is_complete = |listing: &Vec<_>| *listing == listing_of(&live(segment));
         if self.found.iter().all(holds) && self.listings.iter().all(is_complete) {
             return Ok(());
         }

@@ -12,6 +12,7 @@ mod conclude;
 mod copy;
 mod create;
 mod doomed;
+mod gate;
 mod operation;
 mod resize;
 mod turns;

@@ -27,7 +27,7 @@ pub(crate) fn operate<T>(
 ) -> Result<T> {
     run.check_writable()?;
     let pool = PoolHandle::new(SlotHandle::utility(run)?);
-    let operation = Operation::begin(&pool);
+    let operation = Operation::begin_at_gate(&pool)?;
     operation.end(steps(operation))
 }
 

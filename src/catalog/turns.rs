@@ -9,7 +9,7 @@ use shmem_layout::{RelationKey, Slot};
 use super::Operation;
 
 /// How long a claim stands in the way. Its slot may be stopped or dead, or keep its change open.
-const TURN: Duration = Duration::from_millis(50);
+pub(super) const TURN: Duration = Duration::from_millis(50);
 const POLL: Duration = Duration::from_micros(50);
 
 impl Operation<'_> {

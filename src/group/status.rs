@@ -250,6 +250,7 @@ fn describe(waiting: Waiting) -> &'static str {
         Waiting::WalInsert => "the WAL insert lock",
         Waiting::WalFlush => "a WAL flush",
         Waiting::Catalog => "the catalog lock",
+        Waiting::Gate => "a long change that runs alone",
         Waiting::Checkpoint => "a checkpoint",
         Waiting::FreeFrame => "a free frame",
         Waiting::Admission(_) => "a long change's commit",

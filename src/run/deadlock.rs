@@ -38,6 +38,7 @@ pub(crate) fn holders(segment: &Segment, waiting: Waiting) -> Vec<SlotId> {
         Waiting::WalInsert => head.wal.insert_lock().owner(),
         Waiting::WalFlush => head.wal.flush_lock.owner(),
         Waiting::Catalog => head.catalog.lock.owner(),
+        Waiting::Gate => head.catalog.gate.owner(),
         Waiting::Resize => head.pool.lock.owner(),
         Waiting::Checkpoint => Some(slot_of(Role::Checkpointer)),
         Waiting::FreeFrame => None,
@@ -58,16 +59,21 @@ pub(crate) fn waiters_behind(segment: &Segment, holder: SlotId) -> impl Iterator
 fn is_for_something_kept(waiting: Waiting) -> bool {
     matches!(
         waiting,
-        Waiting::Page(..) | Waiting::Readers(_) | Waiting::Relation(_) | Waiting::Lock(_)
+        Waiting::Page(..)
+            | Waiting::Readers(_)
+            | Waiting::Relation(_)
+            | Waiting::Lock(_)
+            | Waiting::Gate
     )
 }
 
 /// Of the waits in a cycle, the one with the highest rank gives way. A wait for a checkpoint ranks
 /// first, since a change that gave way would take its page again before the checkpointer could.
+/// So does one at the gate, which nobody loses by giving up.
 /// The roles have the lowest slots. `None` is a wait that cannot be given up.
 fn rank(slot: SlotId, waiting: Waiting) -> Option<(bool, SlotId)> {
     match waiting {
-        Waiting::Checkpoint => Some((true, slot)),
+        Waiting::Checkpoint | Waiting::Gate => Some((true, slot)),
         _ if is_for_something_kept(waiting) => Some((false, slot)),
         _ => None,
     }

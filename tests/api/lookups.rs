@@ -1,7 +1,10 @@
 //! Commits on condition that names have not changed.
 
+use std::thread;
+
 use millpond::{ErrorKind, Lookups, Relation, Store};
 
+use crate::common::Client;
 use crate::common::pond::*;
 
 /// Commits a 7 to the first page.
@@ -115,4 +118,51 @@ fn a_part_of_a_long_change_takes_no_lookups() {
         long.change().unwrap().commit_if(&Lookups::new()),
         ErrorKind::InvalidInput,
     );
+}
+
+const GATE: &str = "a long change that runs alone";
+
+#[test]
+fn a_long_change_that_runs_alone_keeps_others_from_starting_until_it_dies() {
+    let pond = Pond::new("");
+    let (data, other) = (numbered(&pond, "data", 1), numbered(&pond, "other", 1));
+    let starts: [&(dyn Fn() -> millpond::Result<()> + Sync); 4] = [
+        &|| pond.create_relation("created").map(drop),
+        &|| pond.build("built").map(drop),
+        &|| pond.long_change(&[]).map(drop),
+        &|| pond.drop_relation(&other),
+    ];
+    for start in starts {
+        let mut holder = Client::start(pond.dir(), |me| {
+            let store = Store::open(me.dir()).unwrap();
+            let _long = store.long_change_alone(&[]).unwrap();
+            me.say("alone");
+            me.hear();
+        });
+        assert_eq!(holder.hear(), "alone");
+        thread::scope(|scope| {
+            scope.spawn(|| start().unwrap());
+            await_wait_for(&pond, GATE);
+            put(&pond.backend().unwrap(), data.block(0), 7).unwrap();
+            holder.kill();
+        });
+    }
+    assert_sound(&pond);
+}
+
+#[test]
+fn it_stops_neither_its_own_thread_nor_one_that_it_waits_for() {
+    let pond = &Pond::new("");
+    let data = &numbered(pond, "data", 1);
+    let earlier = pond.long_change(&[data]).unwrap();
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            let _alone = pond.long_change_alone(&[data]).unwrap();
+            pond.create_relation("from its own thread").unwrap();
+        });
+        await_wait_for(pond, "a relation lock");
+        pond.create_relation("from the thread in its way").unwrap();
+        drop(earlier);
+    });
+    assert_eq!(names(pond).len(), 3);
 }

@@ -194,6 +194,39 @@ fn a_slow_transaction_is_not_starved_by_quick_ones() {
 }
 
 #[test]
+fn one_that_lists_the_maps_is_not_starved_by_those_who_change_their_names() {
+    let pond = Pond::new();
+    let (store, totals, is_done) = (&pond.store, pond.map("totals"), AtomicBool::new(false));
+    let make_and_drop = || Map::open(store, "scratch")?.remove(store);
+    let replace_whole = || {
+        store.transaction(|tx| {
+            Map::open(tx, "daily")?.remove(tx)?;
+            Map::open(tx, "daily")?.put(tx, "key", "value")
+        })
+    };
+    let count_entries = |tx: &Transaction| {
+        let names = Map::list(tx)?;
+        let lens = (names.iter()).map(|name| Map::open_existing(tx, name)?.len(tx));
+        let entries = lens.sum::<Result<u64>>()?;
+        thread::sleep(Duration::from_millis(30));
+        totals.put(tx, "entries", entries.to_string())
+    };
+    thread::scope(|scope| {
+        for churn in [&make_and_drop as &(dyn Fn() -> _ + Sync), &replace_whole] {
+            scope.spawn(|| {
+                while !is_done.load(Relaxed) {
+                    churn().unwrap();
+                }
+            });
+        }
+        let outcome = (0..3).try_for_each(|_| store.transaction(count_entries));
+        is_done.store(true, Relaxed);
+        outcome.unwrap();
+    });
+    assert_no_leaks(store);
+}
+
+#[test]
 fn large_transactions_that_take_their_maps_in_opposite_orders_all_commit() {
     let pond = Pond::new();
     let (store, maps) = (&pond.store, &["a", "b"].map(|name| pond.map(name)));

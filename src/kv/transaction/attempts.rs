@@ -13,6 +13,8 @@ const LOSSES_MAX: usize = 32;
 /// or a few times and for long. Quick ones that lose now and then should not stop everyone else.
 const SLOW_LOSSES_MAX: usize = 3;
 const SLOW: Duration = Duration::from_millis(5);
+/// One that still loses this often, and looks at names, keeps others from changing those.
+const NAME_LOSSES_MAX: usize = 3;
 
 thread_local! {
     /// The stores whose closures this thread is in.
@@ -44,7 +46,7 @@ impl Drop for Entered {
 }
 
 /// The attempts at one transaction, for a caller that cannot give [`Store::transaction`] a closure.
-/// One that keeps losing is given its maps for itself, and then wins.
+/// One that keeps losing is given its maps for itself, then their names too, and so wins.
 ///
 /// ```
 /// # let dir = tempfile::tempdir().unwrap();
@@ -68,6 +70,7 @@ pub struct Attempts {
     since: Option<Instant>,
     losses: usize,
     is_exclusive: bool,
+    name_losses: usize,
     /// The maps that earlier attempts used.
     relations: Vec<Relation>,
 }
@@ -80,6 +83,7 @@ impl Attempts {
             since: None,
             losses: 0,
             is_exclusive: false,
+            name_losses: 0,
             relations: Vec::new(),
         }
     }
@@ -92,9 +96,13 @@ impl Attempts {
         if !self.is_exclusive {
             return self.store.begin();
         }
+        let start = match self.name_losses {
+            ..NAME_LOSSES_MAX => Store::long_change,
+            _ => Store::long_change_alone,
+        };
         let long = loop {
             self.relations.retain(|relation| relation.pages().is_ok());
-            match self.store.long_change(&Vec::from_iter(&self.relations)) {
+            match start(&self.store, &Vec::from_iter(&self.relations)) {
                 Err(error)
                     if matches!(error.kind(), ErrorKind::Deadlock | ErrorKind::StaleHandle) =>
                 {
@@ -117,6 +125,7 @@ impl Attempts {
             Vec::from_iter(state.relations().cloned()),
             state.needs_its_maps,
         );
+        self.name_losses += usize::from(state.only_names_are_open());
         let is_conflict = |error: &Error| error.kind() == ErrorKind::Conflict;
         let ended = if commit {
             drop(state);

@@ -104,6 +104,11 @@ impl State {
         self.maps.values().map(|used| &used.tree.relation)
     }
 
+    /// Whether it has locked its maps, and may yet lose over a name.
+    pub fn only_names_are_open(&self) -> bool {
+        matches!(self.mode, Mode::Exclusive(_)) && !self.names.is_empty()
+    }
+
     /// Turns what only another attempt can cure into a conflict.
     pub fn explain(&self, error: Error) -> Error {
         explain(&self.store, &self.names, error)
