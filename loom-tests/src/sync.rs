@@ -121,6 +121,10 @@ macro_rules! atomic {
                 self.modify(order, |before| before.max(value))
             }
 
+            pub fn fetch_min(&self, value: $integer, order: Ordering) -> $integer {
+                self.modify(order, |before| before.min(value))
+            }
+
             #[track_caller]
             pub fn fetch_add(&self, amount: $integer, order: Ordering) -> $integer {
                 self.modify(order, |before| before.wrapping_add(amount))

@@ -17,6 +17,8 @@ const VICTIM_CELLS: usize = 2048;
 #[repr(C, align(128))]
 pub struct Clock {
     hand: AtomicU64,
+    /// The frames below this may have pages of a relation that has been dropped.
+    unsearched: AtomicU32,
 }
 
 impl Clock {
@@ -27,9 +29,20 @@ impl Clock {
         first..first + steps
     }
 
-    /// Puts the hand on the first of the frames that the pool has just gained.
-    pub(crate) fn move_to(&self, step: u64) {
-        self.hand.store(step, Relaxed);
+    /// Puts the hand on the first of the frames that the pool has just gained, if it is past that.
+    pub(crate) fn move_back_to(&self, step: u64) {
+        self.hand.fetch_min(step, Relaxed);
+    }
+
+    /// How many frames, from the first, are yet to be searched for a dropped relation's pages.
+    #[inline]
+    pub fn unsearched(&self) -> usize {
+        self.unsearched.load(Relaxed) as usize
+    }
+
+    /// Sets [`Self::unsearched`].
+    pub fn set_unsearched(&self, frames: usize) {
+        self.unsearched.swap(frames as u32, Relaxed);
     }
 
     /// The next step.

@@ -129,7 +129,19 @@ impl Segment {
             self.head().views.note_retirement(lsn);
             entry.retire();
         } else {
-            entry.condemn();
+            self.condemn(entry);
+        }
+    }
+
+    /// Makes every handle on a locked relation stale, and offers its frames to a pool that is growing.
+    pub fn condemn(&self, entry: &RelationEntry) {
+        /// The frames of a relation with no more pages than this are left to the clock.
+        const WORTH_A_SEARCH: u64 = 256;
+        let key = entry.status().0;
+        let pages: u64 = (0..FORKS).filter_map(|fork| entry.size(key, fork)).sum();
+        entry.condemn();
+        if pages > WORTH_A_SEARCH && pages > self.pool().frames() as u64 / 32 {
+            self.head().clock.set_unsearched(self.pool().frames());
         }
     }
 }

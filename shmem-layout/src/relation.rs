@@ -344,7 +344,7 @@ impl RelationEntry {
     }
 
     /// Makes every handle stale, those of views too.
-    pub fn condemn(&self) {
+    pub(crate) fn condemn(&self) {
         self.freeze();
         self.set_phase(Phase::Dropping);
         self.forks.iter().for_each(ForkState::end);

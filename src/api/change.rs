@@ -100,7 +100,7 @@ impl<'b> Change<'b> {
     /// [`Self::handle`], for a page that was found by [`Self::bare_place_of`].
     fn handle_of_new<'c>(&'c self, tag: Tag, page: ChangedPage<'c>) -> PageMut<'c> {
         if let Lens::Long(long) = &self.backend.lens {
-            long.touch(tag);
+            long.touch(&self.backend.pool.me, tag);
         }
         self.handle(Block::new(self.backend.salt, tag), page)
     }

@@ -81,7 +81,7 @@ fn fork_of(entry: &RelationEntry, fork: usize) -> ForkRef {
 /// Removes a relation's files and frees its entry. Files that stay are orphans, which the next
 /// checkpoint removes.
 fn discard(me: &SlotHandle, entry: &RelationEntry) -> Result<()> {
-    entry.condemn();
+    me.segment.condemn(entry);
     let files: Vec<_> = (0..FORKS)
         .flat_map(|fork| me.files().files_of(fork_of(entry, fork)))
         .collect();

@@ -93,7 +93,7 @@ pub(crate) fn truncate(
     truncated.inspect(|_| run.files.hold_reserve())
 }
 
-/// Drops a relation. Its frames are left to the clock: no handle can reach them again.
+/// Drops a relation. Its frames are left as they are: no handle can reach them again.
 pub(crate) fn drop_relation(run: &Arc<Run>, key: RelationKey) -> Result<()> {
     let dropped = operate(run, |operation| {
         operation.plan_drop(key)?;

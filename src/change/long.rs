@@ -5,12 +5,17 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 
-use shmem_layout::{FORKS, Fate, RelationKey, Tag};
+use shmem_layout::{FORKS, Fate, Message, RelationKey, Request, Tag};
 
 use super::block_set::BlockSet;
 use crate::catalog::{self, Operation};
 use crate::pool::{Fetch, Found, PoolHandle, Purpose, is_blank, is_unwritten, stale_handle};
-use crate::{Error, ErrorKind, Result};
+use crate::run::SlotHandle;
+use crate::settings::{Key, Values};
+use crate::{Context, Error, ErrorKind, Result, Role};
+
+/// The pages that the bgwriter is asked for at a time: 1 MiB.
+const BATCH_PAGES: u32 = 128;
 
 /// A relation that a long change has taken or created.
 #[derive(Debug)]
@@ -22,6 +27,25 @@ pub(super) struct Taken {
     pub base: [u64; FORKS],
     /// The blocks that may have been written. It spares the others a look in the shadow.
     pub touched: [BlockSet; FORKS],
+}
+
+impl Taken {
+    /// Asks the bgwriter for a batch that lies well behind `tag`, if the change has been through all
+    /// of those pages. It seldom comes back to them, and its commit then has less to write.
+    fn write_behind(&self, me: &SlotHandle, tag: Tag) {
+        let Some(first) = tag.block().checked_sub(2 * BATCH_PAGES) else {
+            return;
+        };
+        let is_touched = |block| self.touched[tag.fork()].contains(block);
+        if (first..tag.block()).all(is_touched) && me.head().is_on(Key::BackgroundWrites) {
+            me.slot().write_behind.push(Request {
+                first: Tag::new(self.place, tag.fork(), first),
+                pages: BATCH_PAGES as u16,
+                context: Context::BulkWrite as u16,
+            });
+            me.run.tell(Role::Bgwriter, Message::Look);
+        }
+    }
 }
 
 /// The private side of a long change. The rest is its slot's operation on the catalog.
@@ -191,14 +215,21 @@ impl LongState {
     }
 
     /// Notes that the page `tag` may be written, and says whether that is new.
-    pub fn touch(&self, tag: Tag) -> bool {
-        self.with_taken(tag, |taken| taken.touched[tag.fork()].insert(tag.block())) == Some(true)
+    pub fn touch(&self, me: &SlotHandle, tag: Tag) -> bool {
+        let touch = |taken: &mut Taken| {
+            let is_new = taken.touched[tag.fork()].insert(tag.block());
+            if is_new && tag.block().is_multiple_of(BATCH_PAGES) {
+                taken.write_behind(me, tag);
+            }
+            is_new
+        };
+        self.with_taken(tag, touch) == Some(true)
     }
 
     /// Has the shadow hold the page `tag` as it is now, and returns its tag there.
     pub fn copy_in(&self, pool: &PoolHandle, tag: Tag, fetch: &Fetch<'_>) -> Result<Tag> {
         let place = self.place_of(Operation { pool }, tag)?;
-        let is_first = self.touch(tag);
+        let is_first = self.touch(&pool.me, tag);
         if self.is_in_base(tag) {
             let purpose = if is_first {
                 Purpose::Overwrite

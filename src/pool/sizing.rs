@@ -1,19 +1,19 @@
 //! A pool that sizes itself.
 //!
 //! Its *size* doubles when the [ghosts](shmem_layout::Ghosts) show that a larger one would have
-//! spared misses. Frames get their memory only when a miss finds none unused, each time after a look
+//! spared misses. Frames get their memory only when few or none are unused, each time after a look
 //! at what the machine allows. The bgwriter gives memory back when it gets scarce or is not used.
 
 use std::time::{Duration, Instant};
 
-use shmem_layout::{Request, Resize, Segment, Tag};
+use shmem_layout::{Message, Request, Resize, Segment, Tag, Waiting};
 
 use super::{Allowance, Fetch, Loader, PoolHandle};
 use crate::run::SlotHandle;
 use crate::settings::{Key, Values};
 use crate::sys::coarse_ns;
 use crate::writeback::Writeback;
-use crate::{Context, PAGE_SIZE, Result, Role};
+use crate::{Context, ErrorKind, PAGE_SIZE, Result, Role};
 
 /// The frames at the start, and the fewest that there are: 512 KiB.
 pub(crate) const FIRST_FRAMES: usize = 64;
@@ -34,6 +34,10 @@ const WATCH: Duration = Duration::from_millis(100);
 const WATCHED_FRAMES: usize = 8192;
 /// It gives back this many frames at a time, so that memory comes free while pages are written.
 const SHRINK_FRAMES: usize = 8192;
+/// How long a miss waits for the frames that another is adding, before it evicts a page instead.
+const GROWTH_PATIENCE: Duration = Duration::from_millis(50);
+/// Misses that use up the last frames remind the bgwriter this often. As many wait for it.
+const REMINDER_FRAMES: usize = 64;
 const SHRINK_PATIENCE: Duration = Duration::from_millis(10);
 
 fn is_auto(segment: &Segment) -> bool {
@@ -53,6 +57,22 @@ fn note_allowed(segment: &Segment, allowance: &Allowance) -> usize {
 
 fn look(segment: &Segment) -> usize {
     note_allowed(segment, &Allowance::of(segment))
+}
+
+/// The frames that there are once `frames` have grown by one step.
+fn after_step(frames: usize) -> usize {
+    match frames {
+        ..STEP_FRAMES => (frames + 1).next_power_of_two(),
+        _ => (frames + (frames / 32).clamp(1, 4 * STEP_FRAMES)).next_multiple_of(STEP_FRAMES),
+    }
+}
+
+/// Whether the bgwriter should add the next frames. The kernel has to zero them, and a miss that
+/// waited for that would hold up all who want the pages of its change.
+fn is_nearly_used(segment: &Segment) -> bool {
+    let (frames, hand) = (segment.pool().frames(), segment.head().clock.hand());
+    (FIRST_SIZE..segment.pool().size()).contains(&frames)
+        && (frames as u64).saturating_sub(hand) <= (after_step(frames) - frames) as u64
 }
 
 /// Gives a new pool that sizes itself its first size.
@@ -143,21 +163,48 @@ impl PoolHandle {
 
     /// Adds frames, if all have been used and the pool's size calls for more.
     #[inline]
-    pub(super) fn fill_out(&self, fetch: &Fetch<'_>) {
-        let (head, pool) = (self.me.head(), self.me.segment.pool());
+    pub(super) fn fill_out(&self, fetch: &Fetch<'_>) -> Result<()> {
+        let (me, pool) = (&self.me, self.me.segment.pool());
         let size = match fetch.ring {
             Some(_) => pool.size().min(FIRST_SIZE),
             None => pool.size(),
         };
-        let is_short = || pool.frames() < size && head.clock.hand() >= pool.frames() as u64;
-        if is_short()
-            && let Some(mut resize) = self.try_resize()
-            && is_short()
-            && is_auto(&self.me.segment)
-        {
-            let most = size.min(look(&self.me.segment));
-            if self.step_towards(&mut resize, most).is_err() || pool.frames() >= most && most < size
+        let hand = || me.head().clock.hand() as usize;
+        let is_short = || pool.frames() < size && hand() >= pool.frames();
+        if !is_short() {
+            if pool.frames() < size
+                && hand().is_multiple_of(REMINDER_FRAMES)
+                && is_nearly_used(&me.segment)
             {
+                me.run.tell(Role::Bgwriter, Message::Look);
+            }
+            return Ok(());
+        }
+        let mut resize = self.try_resize();
+        // Once the hand has gone on, the holder of the lock has already been too slow for somebody.
+        if resize.is_none() && hand() < pool.frames() + REMINDER_FRAMES {
+            let deadline = Instant::now() + GROWTH_PATIENCE;
+            let ready = || match is_short() {
+                true => self.try_resize().map(Some),
+                false => Some(None),
+            };
+            resize = match me.wait(Waiting::Resize, &pool.lock.bell, Some(deadline), ready) {
+                Err(error) if error.kind() == ErrorKind::TimedOut => None,
+                other => other?,
+            };
+        }
+        if let Some(resize) = resize.as_mut().filter(|_| is_short()) {
+            self.add_frames(resize, size);
+        }
+        Ok(())
+    }
+
+    /// Takes one step towards `size`, and settles for the frames that there are if the machine allows no more.
+    fn add_frames(&self, resize: &mut Resize<'_>, size: usize) {
+        let (segment, pool) = (&self.me.segment, self.me.segment.pool());
+        if is_auto(segment) {
+            let most = size.min(look(segment));
+            if self.step_towards(resize, most).is_err() || pool.frames() >= most && most < size {
                 pool.set_target(0);
             }
         }
@@ -181,10 +228,7 @@ impl PoolHandle {
     /// Adds the next few frames: few enough that the miss which waits for them is not kept long.
     fn step_towards(&self, resize: &mut Resize<'_>, most: usize) -> Result<()> {
         let frames = self.me.segment.pool().frames();
-        let next = match frames {
-            ..STEP_FRAMES => (frames + 1).next_power_of_two(),
-            _ => (frames + (frames / 32).clamp(1, 4 * STEP_FRAMES)).next_multiple_of(STEP_FRAMES),
-        };
+        let next = after_step(frames);
         if next.min(most) > frames {
             self.grow(resize, next.min(most))?;
             if next > STEP_FRAMES && frames <= STEP_FRAMES {
@@ -237,6 +281,11 @@ impl Sizer {
         };
         if is_settled() {
             return Ok(Duration::MAX);
+        }
+        if is_nearly_used(&me.segment)
+            && let Some(mut resize) = handle.try_resize()
+        {
+            handle.add_frames(&mut resize, pool.size());
         }
         if Instant::now() >= self.next_look {
             // The lock may be that of a dead resizer, which is about to be reaped.

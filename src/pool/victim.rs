@@ -1,5 +1,5 @@
-//! Choosing the frame for a new page: a ring's next, one that we left empty, one from the queue of
-//! victims, or the clock's.
+//! Choosing the frame for a new page: a ring's next, one that we left empty, one of a dropped relation,
+//! one from the queue of victims, or the clock's.
 
 use std::time::{Duration, Instant};
 
@@ -13,6 +13,8 @@ use crate::writeback::WriteRequest;
 use crate::{Context, ErrorKind, Result, Role, Writer};
 
 const MAX_SPARES: usize = 32;
+/// How many frames one miss looks at, for a dropped relation's.
+const SEARCHED_FRAMES: usize = 256;
 /// How long a ring waits for the write of its next frame, before it takes another.
 const RING_PATIENCE: Duration = Duration::from_millis(250);
 
@@ -29,7 +31,10 @@ impl PoolHandle {
         if let Some(frame) = self.take_spare() {
             return Ok(frame);
         }
-        self.fill_out(fetch);
+        if let Some(frame) = self.take_dropped(fetch)? {
+            return self.evict(frame);
+        }
+        self.fill_out(fetch)?;
         let victim = match self.sweep(fetch)? {
             Some(victim) => victim,
             None => self.await_victim(fetch, || self.sweep(fetch))?,
@@ -82,6 +87,35 @@ impl PoolHandle {
             }
         }
         None
+    }
+
+    /// A frame of a large relation that has been dropped, such as a long change's shadow. The hand of
+    /// a pool that is still growing would not come back for it.
+    #[inline]
+    fn take_dropped(&self, fetch: &Fetch<'_>) -> Result<Option<OwnedFrame<'_>>> {
+        let (me, segment) = (&self.me, &self.me.segment);
+        let (clock, frames) = (&me.head().clock, segment.pool().frames());
+        if frames >= segment.pool().size() || clock.unsearched() == 0 {
+            return Ok(None);
+        }
+        let end = clock.unsearched().min(frames);
+        let start = end.saturating_sub(SEARCHED_FRAMES);
+        for id in (start..end).rev().map(FrameId::new) {
+            let tag = segment.frame(id).tag();
+            if tag == Tag::NONE || segment.relations().entry(tag.key()).exists(tag.key()) {
+                continue;
+            }
+            if segment.frame(id).state().is_dirty() {
+                self.clean(id, Writer::Backend, fetch.context())?;
+            }
+            if let Sweep::Claimed(frame) = OwnedFrame::sweep_if_cold(segment, id, me.id, MAX_USAGE)
+            {
+                clock.set_unsearched(id.index());
+                return Ok(Some(frame));
+            }
+        }
+        clock.set_unsearched(start);
+        Ok(None)
     }
 
     /// Takes a clean victim's page out of the pool.

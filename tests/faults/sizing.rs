@@ -72,6 +72,25 @@ fn an_auto_pool_grows_for_pages_that_come_back_but_not_for_a_scan_or_a_ring() {
 }
 
 #[test]
+fn a_growing_pool_uses_the_frames_of_long_changes_again() {
+    let pond = Pond::new("pool_size=auto wal_buffer_size=1M");
+    let relation = numbered(&pond, "r", 600);
+    let rewrite = |number: u64| {
+        let long = pond.long_change(&[&relation]).unwrap();
+        (relation.blocks(0..600)).for_each(|block| _ = put(&long, block, number).unwrap());
+        if number.is_multiple_of(2) {
+            long.commit().unwrap();
+        }
+        memory(&pond)
+    };
+    let first = rewrite(0);
+    let last = (1..=4).map(rewrite).last().unwrap();
+    assert!(last < first + pages_to_bytes(600), "{first}, then {last}");
+    assert_eq!(numbers(&pond, &relation), [4; 600]);
+    assert_sound(&pond);
+}
+
+#[test]
 fn a_pool_that_has_doubled_fills_by_large_reads() {
     let misses_until_full = |settings| {
         let (pond, relation) = sparse(settings);

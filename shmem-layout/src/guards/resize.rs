@@ -73,7 +73,7 @@ impl Segment {
             .provide_huge(self.page_bytes(before..frames))?;
         crash_point!("resize.provided");
         extents.frames.store(frames as u32, Release);
-        self.head().clock.move_to(before as u64);
+        self.head().clock.move_back_to(before as u64);
         Ok(())
     }
 
