@@ -157,6 +157,7 @@ impl Files {
                 });
                 self.state(fork).mark_unsynced(id.number);
                 shortened.map_err(|cause| self.failed("shorten", &id.path(part), cause))?;
+                shmem_layout::crash_point!("files.part_shortened");
             }
         }
         Ok(())

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use shmem_layout::Waiting;
+
 use crate::Result;
 use crate::files::ForkRef;
 use crate::run::SlotHandle;
@@ -26,8 +28,17 @@ pub(crate) fn recheck(
     page: &mut [u8],
 ) -> Result<Recheck> {
     let (files, segment, tag) = (me.files(), &me.segment, fork.tag.with_block(block as u32));
-    let mut seen = Vec::new();
+    let (state, mut seen) = (segment.relations().fork(tag), Vec::new());
     loop {
+        // A truncation shortens a file and its fingerprints one after the other, and the fork may
+        // have grown again by the same record.
+        let truncated = state.truncated_lsn();
+        let (index, lock) = (
+            tag.key().index(),
+            &segment.relations().entry(tag.key()).lock,
+        );
+        let lifted = || (!state.is_barred(tag.block())).then_some(());
+        me.wait(Waiting::Relation(index), &lock.bell, None, lifted)?;
         if segment
             .relations()
             .size(tag)
@@ -47,6 +58,7 @@ pub(crate) fn recheck(
             .map_err(|error| error.with_block(block as u32))?;
         match files.checking(fork, block..block + 1).check(block, page) {
             Ok(_) => return Ok(Recheck::Sound),
+            Err(_) if state.truncated_lsn() != truncated => seen.clear(),
             Err(error) if seen == page => return Err(error),
             Err(_) => seen = page.to_vec(),
         }

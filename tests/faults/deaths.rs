@@ -4,8 +4,8 @@ use std::fs;
 use std::time::Duration;
 use std::{mem, process, thread};
 
-use millpond::{ErrorKind, Role, State, Store};
-use shmem_layout::crash::{Action, CLIENT};
+use millpond::{ErrorKind, Fork, PAGE_SIZE, Role, State, Store};
+use shmem_layout::crash::{self, Action, CLIENT};
 
 use crate::common::pond::*;
 use crate::common::*;
@@ -73,6 +73,42 @@ fn a_committer_that_is_stopped_with_its_record_staged_holds_up_no_earlier_commit
 
     rig.kill(0);
     store.flush().unwrap();
+}
+
+#[test]
+fn half_a_truncation_is_not_taken_for_damage() {
+    let rig = Rig::warm("");
+    let store = Store::open(rig.dir()).unwrap();
+    let relation = numbered(&store, "r", 4);
+    store.checkpoint().unwrap();
+    let point = rig.board.point("files.part_shortened", CLIENT);
+    point.arm(1, Action::Stop);
+    let launch = Client::launch(rig.dir(), |me| {
+        let store = Store::open(me.dir()).unwrap();
+        let relation = store.existing_relation("r").unwrap();
+        let long = store.long_change(&[]).unwrap();
+        long.truncate(&relation, 1).unwrap();
+        long.extend(&relation, 4).unwrap();
+        long.commit().unwrap();
+    });
+    let mut snapshot = store.snapshot().unwrap();
+    snapshot.next_relations().unwrap();
+    let mut victim = launch.env(crash::VARIABLE, rig.board_file()).start();
+    wait_for("the pages have gone", || point.victim());
+    thread::scope(|scope| {
+        let read = || snapshot.read(relation.id(), Fork::Main, 0, &mut [0; 4 * PAGE_SIZE]);
+        let reader = scope.spawn(read);
+        wait_until("the snapshot has met it", || {
+            let mut processes = rig.status().processes.into_iter();
+            reader.is_finished()
+                || processes.any(|it| it.role == Role::Backend && it.waiting.is_some())
+        });
+        victim.kill();
+        reader.join().unwrap().unwrap();
+    });
+    drop(snapshot);
+    assert_eq!(numbers(&store, &relation), [1, 0, 0, 0]);
+    assert_sound(&store);
 }
 
 #[test]

@@ -33,6 +33,8 @@ pub const EVERYTHING: &[Job] = &[
 /// A short WAL, so that files are made and recycled all the time. Every role is there to be killed.
 const SETTINGS: &str = "wal_segment_size=256K max_wal_size=8M wal_flush_delay=2ms lazy_roles=off";
 
+const BOARD: &str = "board";
+
 /// How a job ended.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum End {
@@ -64,7 +66,7 @@ impl Rig {
     }
 
     pub fn at(dir: PathBuf, scratch: Scratch, settings: &str) -> Rig {
-        let file = scratch.path().join("board");
+        let file = scratch.path().join(BOARD);
         let board = Board::open(&file).unwrap();
         // Its holes are filled now, since the test may fill the disk.
         std::fs::write(&file, std::fs::read(&file).unwrap()).unwrap();
@@ -91,6 +93,11 @@ impl Rig {
 
     pub fn dir(&self) -> &Path {
         &self.dir
+    }
+
+    /// What a process needs in [`crash::VARIABLE`] to heed the board.
+    pub fn board_file(&self) -> PathBuf {
+        self.scratch.path().join(BOARD)
     }
 
     pub fn status(&self) -> Status {
