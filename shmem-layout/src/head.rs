@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// Changes with any change to a shared structure or to a protocol on one.
-pub const LAYOUT_VERSION: u32 = 4;
+pub const LAYOUT_VERSION: u32 = 5;
 /// Where the layout version is, in every version.
 pub const LAYOUT_VERSION_OFFSET: usize = std::mem::offset_of!(Head, version);
 
@@ -156,7 +156,7 @@ mod tests {
                 LAYOUT_VERSION,
                 layout.bytes().fold(0xCBF2_9CE4_8422_2325, fnv)
             ),
-            (4, 17791530530047189896),
+            (5, 16783156316768646713),
             "a new layout needs a new LAYOUT_VERSION, and both go here"
         );
     }

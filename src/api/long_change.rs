@@ -60,8 +60,9 @@ impl Store {
     /// [`Self::long_change`], for one that keeps losing its [names](Lookups). Until it ends, other
     /// threads wait before they start a long change, or create, resize, rename or drop a relation.
     ///
-    /// Those that have started go on, so it still commits with [`LongChange::commit_if`]. If that
-    /// fails, the next call is served before those who wait.
+    /// Those that have started go on, so it still commits with [`LongChange::commit_if`]. Those
+    /// who wait give it 50 ms to try again, so a loop of these keeps them out. While it is open,
+    /// do not wait for such a thread by means that the store cannot see, such as a join.
     ///
     /// # Errors
     /// Those of [`Self::long_change`].

@@ -9,8 +9,8 @@ use crate::files::{ForkId, ForkRef};
 use crate::run::SlotHandle;
 use crate::{Result, wal};
 
-/// Carries out in the segment what `actor` has logged, and frees the catalog's lock and gate. It never
-/// waits. `keys` are the entries that `actor` has locked.
+/// Carries out in the segment what `actor` has logged, and frees the catalog's lock. It never waits.
+/// `keys` are the entries that `actor` has locked.
 pub(crate) fn settle(segment: &Segment, actor: SlotId, keys: &[RelationKey]) {
     let lock = &segment.head().catalog.lock;
     if lock.owner() == Some(actor) {
@@ -19,7 +19,6 @@ pub(crate) fn settle(segment: &Segment, actor: SlotId, keys: &[RelationKey]) {
         }
         lock.unlock();
     }
-    segment.head().catalog.gate.unlock_if_held_by(actor);
     // Readers need not wait for the disk.
     keys.iter()
         .for_each(|&key| segment.relations().entry(key).lift_bar_on_readers());

@@ -21,7 +21,7 @@ impl<'p> Operation<'p> {
         Ok(Self::begin(pool))
     }
 
-    /// [`Self::begin`], with the gate closed until the operation is [settled](super::settle).
+    /// [`Self::begin`], with the gate closed until the operation [ends](Self::end).
     pub fn begin_alone(pool: &'p PoolHandle) -> Result<Self> {
         pool.me.name_thread();
         wait_at_gate(pool, || pool.me.head().catalog.gate.try_lock(pool.me.id))?;

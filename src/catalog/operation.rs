@@ -142,6 +142,8 @@ impl<'p> Operation<'p> {
             // A view that ended meanwhile could not lock what we had retired.
             collect(me);
         }
+        // Last, since those at the gate leave another try only a moment to close it again.
+        me.head().catalog.gate.unlock_if_held_by(me.id);
         let outcome = outcome.and_then(|value| concluded.map(|()| value));
         // The slot is left to the reaper, who goes on trying.
         outcome.map_err(|error| {

@@ -153,6 +153,8 @@ impl PoolHandle {
         if self.me.segment.table().find(tag).is_some() {
             return Ok(false);
         }
+        // It waits for frames that are on their way, but not for a victim.
+        self.fill_out(&Fetch::default())?;
         let mut frame = self.empty_frame(&Fetch {
             deadline: Some(Instant::now()),
             ..Fetch::default()
@@ -183,7 +185,8 @@ impl PoolHandle {
         let mut resize = self.try_resize();
         // Once the hand has gone on, the holder of the lock has already been too slow for somebody.
         if resize.is_none() && hand() < pool.frames() + REMINDER_FRAMES {
-            let deadline = Instant::now() + GROWTH_PATIENCE;
+            let latest = Instant::now() + GROWTH_PATIENCE;
+            let deadline = fetch.deadline.map_or(latest, |own| own.min(latest));
             let ready = || match is_short() {
                 true => self.try_resize().map(Some),
                 false => Some(None),
@@ -353,6 +356,7 @@ impl Sizer {
 
 #[cfg(test)]
 mod tests {
+    use super::{FIRST_SIZE, STEP_FRAMES};
     use crate::lab::Solo;
     use crate::{Options, Role};
 
@@ -363,5 +367,22 @@ mod tests {
         solo.store().run.segment.pool().set_target(8192);
         solo.step(Role::Bgwriter).unwrap();
         assert_eq!(solo.store().stats().pool_pages, 128);
+    }
+
+    #[test]
+    fn the_bgwriter_stays_one_step_ahead_of_the_misses() {
+        let dir = tempfile::tempdir().unwrap();
+        let solo = Solo::open(dir.path(), &Options::new()).unwrap();
+        let (store, pool) = (solo.store(), solo.store().run.segment.pool());
+        let (relation, backend) = (store.relation("r").unwrap(), store.backend().unwrap());
+        store.set("extend_method", "sparse").unwrap();
+        store.extend(&relation, 4000).unwrap();
+        (relation.blocks(0..4000)).for_each(|block| drop(backend.read(block).unwrap()));
+        pool.set_target(2 * FIRST_SIZE);
+        assert_eq!(pool.frames(), FIRST_SIZE);
+        for _ in 0..2 {
+            solo.step(Role::Bgwriter).unwrap();
+            assert_eq!(pool.frames(), FIRST_SIZE + STEP_FRAMES);
+        }
     }
 }

@@ -79,9 +79,12 @@ pub(super) fn plan(objects: &Objects, until: Until) -> Result<Plan> {
     let mut faults = Vec::new();
     let bases = bases::read_all(objects, &objects.list(Row::Base, 0)?, &mut faults)?;
     let first = bases.first().map_or(0, |base| base.start.number);
-    let era = match until {
-        Until::Time(time) => era_of(objects, &objects.list(Row::Log, first)?, time)?,
-        _ => 0,
+    let (era, listed) = match until {
+        Until::Time(time) => {
+            let log = objects.list(Row::Log, first)?;
+            (era_of(objects, &log, time)?, Some(log))
+        }
+        _ => (0, None),
     };
     let target = Target { until, era };
     let Some(base) = bases.iter().rfind(|base| !target.is_before(base.first)) else {
@@ -91,7 +94,8 @@ pub(super) fn plan(objects: &Objects, until: Until) -> Result<Plan> {
         }));
     };
     faults.iter().for_each(|fault| tracing::warn!("{fault}"));
-    let log = objects.list(Row::Log, base.start.number)?;
+    let mut log = listed.map_or_else(|| objects.list(Row::Log, base.start.number), Ok)?;
+    log.retain(|it| it.number >= base.start.number);
     let last = log.last().map_or(base.start.number, |it| it.number);
     let is_past = |head: &Head| head.epoch != base.start.epoch || target.is_before(head.end);
     let number = (objects.first_past(&log, is_past)?).map_or(last, |index| log[index].number);

@@ -22,6 +22,7 @@ fn release(segment: &Segment, dead: SlotId) -> Vec<RelationKey> {
         Vec::new()
     };
     catalog::settle(segment, dead, &keys);
+    head.catalog.gate.unlock_if_held_by(dead);
     if head.recording.lock.owner() == Some(dead) {
         head.run.stop_recording();
         head.recording.lock.unlock();

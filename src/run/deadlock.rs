@@ -67,14 +67,15 @@ fn is_for_something_kept(waiting: Waiting) -> bool {
     )
 }
 
-/// Of the waits in a cycle, the one with the highest rank gives way. A wait for a checkpoint ranks
-/// first, since a change that gave way would take its page again before the checkpointer could.
-/// So does one at the gate, which nobody loses by giving up.
-/// The roles have the lowest slots. `None` is a wait that cannot be given up.
-fn rank(slot: SlotId, waiting: Waiting) -> Option<(bool, SlotId)> {
+/// Of the waits in a cycle, the one with the highest rank gives way. One at the gate ranks first,
+/// since it can simply go ahead. A wait for a checkpoint is next, since a change that gave way would
+/// take its page again before the checkpointer could. The roles have the lowest slots. `None` is a
+/// wait that cannot be given up.
+fn rank(slot: SlotId, waiting: Waiting) -> Option<(u8, SlotId)> {
     match waiting {
-        Waiting::Checkpoint | Waiting::Gate => Some((true, slot)),
-        _ if is_for_something_kept(waiting) => Some((false, slot)),
+        Waiting::Gate => Some((2, slot)),
+        Waiting::Checkpoint => Some((1, slot)),
+        _ if is_for_something_kept(waiting) => Some((0, slot)),
         _ => None,
     }
 }

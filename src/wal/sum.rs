@@ -28,6 +28,19 @@ static KEYS: [u64; PAYLOAD_SIZE / WORD] = {
 /// The terms of the words in `range`, which is aligned.
 #[inline(always)]
 pub(crate) fn of_range(payload: &[u8], range: Range<usize>) -> u64 {
+    /// Fewer bytes are not worth the call.
+    const WIDE_FROM: usize = 256;
+    if range.len() < WIDE_FROM {
+        return add_terms(payload, range);
+    }
+    sys::with_wide_vectors(
+        #[inline(always)]
+        || add_terms(payload, range),
+    )
+}
+
+#[inline(always)]
+fn add_terms(payload: &[u8], range: Range<usize>) -> u64 {
     let keys = &KEYS[range.start / WORD..range.end / WORD];
     let words = payload[range].as_chunks::<WORD>().0.iter().zip(keys);
     let mut sum = 0_u64;
@@ -42,10 +55,7 @@ pub(crate) fn of_range(payload: &[u8], range: Range<usize>) -> u64 {
 
 /// The sum of a whole payload.
 pub(crate) fn of(payload: &[u8]) -> u64 {
-    sys::with_wide_vectors(
-        #[inline(always)]
-        || of_range(payload, 0..PAYLOAD_SIZE),
-    )
+    of_range(payload, 0..PAYLOAD_SIZE)
 }
 
 #[cfg(test)]

@@ -256,6 +256,21 @@ fn a_role_installs_what_a_dead_process_committed() {
 }
 
 #[test]
+fn the_bgwriter_writes_behind_one_that_goes_in_order() {
+    let pond = Pond::new("pool_size=16M");
+    let relation = numbered(&pond, "r", 400);
+    pond.checkpoint().unwrap();
+    let written = || io_total(&pond, |io| io.pages_written);
+    let (before, long) = (written(), pond.long_change(&[&relation]).unwrap());
+    (relation.blocks(0..400)).for_each(|block| _ = put(&long, block, 7).unwrap());
+    wait_until("most of it is written", || written() >= before + 256);
+    put(&long, relation.block(0), 8).unwrap();
+    long.commit().unwrap();
+    assert_eq!(numbers(&pond, &relation)[..2], [8, 7]);
+    assert_sound(&pond);
+}
+
+#[test]
 fn whoever_waits_for_a_long_change_goes_before_the_next() {
     const ROUNDS: u64 = 20;
     let pond = Pond::new("");

@@ -197,7 +197,12 @@ fn a_slow_transaction_is_not_starved_by_quick_ones() {
 fn one_that_lists_the_maps_is_not_starved_by_those_who_change_their_names() {
     let pond = Pond::new();
     let (store, totals, is_done) = (&pond.store, pond.map("totals"), AtomicBool::new(false));
-    let make_and_drop = || Map::open(store, "scratch")?.remove(store);
+    let plain = store.relation("not a map").unwrap();
+    let rename = || {
+        store
+            .rename(&plain, &fastrand::u64(..).to_string())
+            .map(drop)
+    };
     let replace_whole = || {
         store.transaction(|tx| {
             Map::open(tx, "daily")?.remove(tx)?;
@@ -212,7 +217,7 @@ fn one_that_lists_the_maps_is_not_starved_by_those_who_change_their_names() {
         totals.put(tx, "entries", entries.to_string())
     };
     thread::scope(|scope| {
-        for churn in [&make_and_drop as &(dyn Fn() -> _ + Sync), &replace_whole] {
+        for churn in [&rename as &(dyn Fn() -> _ + Sync), &replace_whole] {
             scope.spawn(|| {
                 while !is_done.load(Relaxed) {
                     churn().unwrap();
