@@ -2,6 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use shmem_layout::crash_point;
+
 use super::copy::{Survey, Uploaded, upload};
 use super::format::{Base, Head, PageCopy, Stamp};
 use super::in_flight::Background;
@@ -186,12 +188,14 @@ impl<'a> Bases<'a> {
             copy,
         };
         let name = Row::Base.name(base.start.number);
+        crash_point!("replica.base_uploaded");
         (self.objects.create(&name, base.encode())?)
             .ok_or_else(|| self.objects.damage(&name, "is another writer's"))?;
         tracing::info!(
             "{}/{name} is a new base of {bytes} bytes",
             self.objects.url()
         );
+        crash_point!("replica.base_made");
         base.copy.catalog = None;
         self.done.push((base, Instant::now()));
         self.next_removal = Some(Instant::now());
@@ -250,12 +254,14 @@ fn remove(objects: &Objects, first: u64, last: u64) -> Result<()> {
         (objects.list(Row::Base, 0)?.into_iter()).partition(|it| it.number < first);
     // The bases go first, so that each one that is listed has all that it needs.
     objects.remove(old.iter().map(|it| Row::Base.name(it.number)))?;
+    crash_point!("replica.bases_removed");
     let mut litter = objects.list_parts(Row::Base, 0)?;
     litter.retain(|part| part.number <= last && kept.iter().all(|base| base.number != part.number));
     objects.remove(litter.iter().map(|it| it.name_in(Row::Base)))?;
     let (parts, log) = (objects.list_parts(Row::Log, 0)?, objects.list(Row::Log, 0)?);
     let parts = parts.iter().take_while(|it| it.number < first);
     objects.remove(parts.map(|it| it.name_in(Row::Log)))?;
+    crash_point!("replica.parts_removed");
     let log = log.iter().take_while(|it| it.number < first);
     objects.remove(log.map(|it| Row::Log.name(it.number)))
 }

@@ -127,6 +127,7 @@ pub(super) fn upload(
         }
         while let Some(done) = uploads.finish_oldest()? {
             bytes += done;
+            shmem_layout::crash_point!("replica.part_uploaded");
         }
         Result::Ok(Some(catalog))
     })?;

@@ -3,6 +3,8 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use shmem_layout::crash_point;
+
 use super::Remote;
 use super::apply::Applier;
 use super::format::{Base, LogObject};
@@ -120,6 +122,7 @@ fn become_follower(store: &Store) -> Result<Relation> {
     let is_unused = || Ok(store.relations()?.is_empty() && Origin::read(store).is_none());
     if is_unused()? {
         store.run.head().run.set_follower(true);
+        crash_point!("follow.marked");
         // A writer may have come before the flag.
         let hidden = is_unused()
             .and_then(|is: bool| is.then(|| store.relation(FOLLOWER_RELATION)).transpose());
@@ -169,11 +172,14 @@ pub fn promote(store: &Store) -> Result<Lsn> {
             object: position.previous,
         }
         .write(store)?;
+        crash_point!("promote.origin_written");
         long.drop_relation(&hidden)?;
         long.commit()?;
+        crash_point!("promote.committed");
         lsn = Lsn(position.lsn);
     }
     store.run.head().run.set_follower(false);
+    crash_point!("promote.writable");
     forget_source(store).map(|()| lsn)
 }
 
@@ -368,6 +374,7 @@ impl<'a> Follower<'a> {
             return Ok(());
         }
         self.applier.apply(object, None)?;
+        crash_point!("follow.object_applied");
         self.note_progress()
     }
 }

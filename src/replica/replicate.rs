@@ -6,6 +6,8 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use shmem_layout::crash_point;
+
 use super::bases::{self, Bases};
 use super::format::{Base, Head, Stamp};
 use super::lineage::{self, Kinship};
@@ -221,12 +223,14 @@ impl<'a> Writer<'a> {
             .objects
             .create(&Row::Log.name(number), draft.encode())?;
         (self.head_bytes, self.head) = (created.ok_or(Halt::Overtaken)?, draft.head);
+        crash_point!("replica.shipped");
         // An outage may lie between the start and the end.
         self.confirmed = started;
         if started.elapsed() > LOOK_AFTER_SILENCE {
             self.confirm_head()?;
         }
         self.shipper.hold.advance(Lsn(self.head.end.lsn))?;
+        crash_point!("replica.hold_advanced");
         if !std::mem::replace(&mut self.has_written, true) {
             // A replicator that was killed may have left pages for this object.
             let parts = self.objects.list_parts(Row::Log, number)?.into_iter();

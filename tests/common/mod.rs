@@ -12,6 +12,7 @@ mod processes;
 #[cfg(feature = "cli")]
 pub mod program;
 mod scratch;
+mod source;
 
 use std::process::{Command, Stdio};
 use std::thread;
@@ -22,6 +23,7 @@ pub use millpond::__private::lab::skip;
 pub use nix::sys::signal::Signal;
 pub use processes::{group_pids, is_alive, is_stopped, kill_group, segments, signal};
 pub use scratch::Scratch;
+pub use source::crash_points_in;
 
 /// How long a test waits before it calls something a hang. It measures nothing.
 pub const PATIENCE: Duration = Duration::from_secs(60);

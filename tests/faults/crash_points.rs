@@ -5,14 +5,12 @@
 //! reaper's do, is then tried behind that same kill.
 
 use std::collections::{BTreeSet, VecDeque};
-use std::fs;
-use std::path::Path;
 use std::thread;
 
 use millpond::Role;
 use shmem_layout::crash::{Action, CLIENT, Point};
 
-use crate::common::{is_alive, scale, wait_until};
+use crate::common::{crash_points_in, is_alive, scale, wait_until};
 use crate::rig::{EVERYTHING, Job, Rig};
 
 /// How often a scene is played for a point that it has passed before, and may not pass each time.
@@ -200,25 +198,9 @@ impl Explorer {
     }
 }
 
+/// Those of replication need an archive, and have a test of their own.
 fn names_in_the_source() -> BTreeSet<String> {
-    fn collect(path: &Path, names: &mut BTreeSet<String>) {
-        if path.is_dir() {
-            let entries = fs::read_dir(path).unwrap();
-            entries.for_each(|entry| collect(&entry.unwrap().path(), names));
-        } else if path.extension().is_some_and(|it| it == "rs") {
-            let source = fs::read_to_string(path).unwrap();
-            let code = source.lines().filter(|line| !line.trim().starts_with("//"));
-            for (_, rest) in code.filter_map(|line| line.split_once("crash_point!(\"")) {
-                let name = rest.split('"').next().unwrap();
-                assert!(names.insert(name.to_owned()), "{name} names two points");
-            }
-        }
-    }
-    let mut names = BTreeSet::new();
-    for dir in ["src", "shmem-layout/src"] {
-        collect(&Path::new(env!("CARGO_MANIFEST_DIR")).join(dir), &mut names);
-    }
-    names
+    &crash_points_in(&["src", "shmem-layout/src"]) - &crash_points_in(&["src/replica"])
 }
 
 /// `MILLPOND_CRASH_ROUNDS` repeats it, with other settings and the kills at other passes.

@@ -5,6 +5,7 @@ mod common;
 
 mod clocks;
 mod commands;
+mod crash_points;
 mod damage;
 mod followers;
 mod fuzz;

@@ -8,6 +8,8 @@ mod catalog;
 
 use std::ops::Range;
 
+use shmem_layout::crash_point;
+
 use self::batch::Suspects;
 use super::format::{Base, Entry, LogObject, Step};
 use super::objects::{Objects, Row};
@@ -117,6 +119,7 @@ impl<'a> Applier<'a> {
             self.copy((Row::Base, number), &base.copy)
         };
         load().map_err(|error| self.blame(&Row::Base.name(number), error))?;
+        crash_point!("follow.base_loaded");
         self.start_after(base);
         Ok(())
     }
@@ -170,6 +173,7 @@ impl<'a> Applier<'a> {
             }
             if entry.lsn > self.base_lsns.start {
                 self.apply_entry(entry, is_whole, &mut batch)?;
+                crash_point!("follow.entry_applied");
             }
             let is_last = index + 1 == entries.len();
             self.position = match is_last {
@@ -312,6 +316,7 @@ impl<'a> Applier<'a> {
             if let Some(hidden) = &self.hidden {
                 self.position.write_with(&long, hidden, &self.relations)?;
             }
+            crash_point!("follow.position_written");
             long.commit()?;
             self.committed_lsn = self.position.lsn;
         }
