@@ -84,7 +84,7 @@ fn a_growing_pool_uses_the_frames_of_long_changes_again() {
         memory(&pond)
     };
     let first = rewrite(0);
-    let last = (1..=4).map(rewrite).last().unwrap();
+    let last = (1..=4).map(rewrite).max().unwrap();
     assert!(last < first + pages_to_bytes(600), "{first}, then {last}");
     assert_eq!(numbers(&pond, &relation), [4; 600]);
     assert_sound(&pond);
