@@ -75,9 +75,9 @@ impl Trial {
     fn play(&mut self, round: u64) {
         self.work(round);
         let latest = self.history.last().unwrap();
-        // The last round makes a new base, and removes those before it.
+        // Later rounds make a new base, and remove older ones.
         let replicate = match round {
-            ..3 => "replicate store URL --once",
+            ..2 => "replicate store URL --once",
             _ => "replicate store URL --once --retain 1ms",
         };
         if self.is_killed(replicate) {
@@ -108,7 +108,7 @@ impl Trial {
 #[test]
 fn a_kill_at_every_crash_point_of_replication_loses_nothing() {
     for name in crash_points_in(&["src/replica"]) {
-        // The first rounds make all that there is to make, and the last finds it there.
+        // These rounds make the first base, ship only the log, and remove a base.
         let is_killed_in = |&armed: &u64| {
             println!("{name}, from round {armed} on");
             let mut trial = Trial::new();
