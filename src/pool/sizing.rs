@@ -36,7 +36,9 @@ const WATCHED_FRAMES: usize = 8192;
 const SHRINK_FRAMES: usize = 8192;
 /// How long a miss waits for the frames that another is adding, before it evicts a page instead.
 const GROWTH_PATIENCE: Duration = Duration::from_millis(50);
-/// Misses that use up the last frames remind the bgwriter this often. As many wait for it.
+/// Racing misses can take the hand this far past the last frame before any of them waits.
+const OVERRUN_FRAMES: usize = 4;
+/// Misses that use up the last frames remind the bgwriter this often.
 const REMINDER_FRAMES: usize = 64;
 const SHRINK_PATIENCE: Duration = Duration::from_millis(10);
 
@@ -184,7 +186,7 @@ impl PoolHandle {
         }
         let mut resize = self.try_resize();
         // Once the hand has gone on, the holder of the lock has already been too slow for somebody.
-        if resize.is_none() && hand() < pool.frames() + REMINDER_FRAMES {
+        if resize.is_none() && is_auto(&me.segment) && hand() < pool.frames() + OVERRUN_FRAMES {
             let latest = Instant::now() + GROWTH_PATIENCE;
             let deadline = fetch.deadline.map_or(latest, |own| own.min(latest));
             let ready = || match is_short() {
