@@ -208,11 +208,16 @@ impl Agent<'_> {
             for block in self.bank.accounts.blocks(0..ACCOUNTS.into()) {
                 retry(|| backend.read(block).map(drop))?;
             }
-            let held = retry(|| backend.read(self.bank.accounts.block(ACCOUNTS - 1)))?;
+            // Many, and freed one by one, so that the shrink is sure to get some by waiting for them.
+            let spread = self.bank.accounts.blocks(0..ACCOUNTS.into()).step_by(16);
+            let held = spread.map(|block| retry(|| backend.read(block)));
+            let held = held.collect::<Result<Vec<_>>>()?;
             std::thread::scope(|scope| {
                 let shrinking = scope.spawn(|| resize("512K"));
-                std::thread::sleep(std::time::Duration::from_millis(20));
-                drop(held);
+                for page in held {
+                    std::thread::sleep(std::time::Duration::from_millis(3));
+                    drop(page);
+                }
                 shrinking.join().unwrap()
             })?;
         }
