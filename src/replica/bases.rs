@@ -68,6 +68,8 @@ pub(super) struct Bases<'a> {
     removal: Option<Background<()>>,
     /// When to look for litter, whether or not a base has expired.
     next_removal: Option<Instant>,
+    /// When this process took them over, by the time of day and by a steady clock.
+    started: (Duration, Instant),
 }
 
 impl<'a> Bases<'a> {
@@ -80,6 +82,7 @@ impl<'a> Bases<'a> {
             base_failed: None,
             removal: None,
             next_removal: Some(Instant::now()),
+            started: (Duration::from_nanos(sys::unix_ns()), Instant::now()),
         }
     }
 
@@ -208,7 +211,9 @@ impl<'a> Bases<'a> {
             made: Duration::from_nanos(base.first.time_ns),
             known_for: learnt.elapsed(),
         }));
-        let now = Duration::from_nanos(sys::unix_ns());
+        // A jump ahead that we run through is no time that has passed.
+        let now =
+            Duration::from_nanos(sys::unix_ns()).min(self.started.0 + self.started.1.elapsed());
         retention::oldest_needed(&ages, now, self.objects.remote.retain)
     }
 

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use jiff::{SignedDuration, Timestamp};
 
 use crate::common::program::{MILLPOND, Run};
-use crate::common::{Scratch, preload};
+use crate::common::{Scratch, Signal, preload, wait_until};
 
 /// Moves the time of day by the seconds that the file `$CLOCK_ERROR` holds.
 const WRONG_CLOCK: &str = r#"
@@ -182,4 +182,30 @@ fn a_jump_ahead_removes_nothing_that_is_retained() {
         primary.run("replicate store URL --once").ok();
     }
     primary.restore(oldest).fails(&["before"]);
+}
+
+#[test]
+fn a_running_replicator_ignores_every_jump_ahead() {
+    let Some(primary) = Primary::new() else {
+        return;
+    };
+    let oldest = primary.ship(0, "oldest");
+    primary.ship(48 * HOUR, "in a second base");
+    let mut replicator = primary.run("replicate store URL --interval 50ms").spawn();
+    let write_until = |what, is_done: &dyn Fn() -> bool| {
+        wait_until(what, || {
+            primary.run("kv put store map key later").ok();
+            is_done()
+        });
+    };
+    let log = primary.scratch.path().join("vault/log");
+    let before = log.read_dir().unwrap().count();
+    write_until("it ships", &|| log.read_dir().unwrap().count() > before);
+    for (error, bases) in [(5 * YEAR, 3), (10 * YEAR, 4)] {
+        primary.set_error(error);
+        write_until("it has one base more", &|| primary.bases() >= bases);
+    }
+    replicator.signal(Signal::SIGTERM);
+    assert!(replicator.wait().success());
+    primary.assert_restores(oldest, "oldest");
 }
